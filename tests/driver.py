@@ -48,9 +48,9 @@ class Driven:
             self.run, run.flow_run_id, current = run, str(uuid.uuid4()), run.passes[0]
             while current:
                 record = open_record(run, list(current.days.values()), 1, "a test")
-                run.flush_record = partial(write_record, run, record)
+                self._flush = partial(write_record, run, record)
                 yield from self._dispatch(current)
-                run.flush_record()
+                self._flush()
                 take_stock(run)
                 current = catch_up(run)
         self.summary = Summary.of(run)
@@ -73,7 +73,7 @@ class Driven:
                 self._armed = False
                 scheduler.finish(turn.step.id, turn.blocked_by or outcome.causes)
                 if self._rng.random() < 0.1:
-                    self.run.flush_record()
+                    self._flush()
 
     def _work(self, assignment):
         outcome = StepRun(assignment, mock.Mock(exception=_raise_again), None, self._work).run()

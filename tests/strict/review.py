@@ -9,7 +9,6 @@ from tests.strict.refusal import RefusalError
 from tests.strict.statements import DML, find, split
 
 _CALL = re.compile(r"((?:`[^`]*`|[\w-]+)(?:\.(?:`[^`]*`|\w+))*)\(")
-_LEAST_BILLED = 10 * 2**20
 
 
 class Review:
@@ -133,7 +132,7 @@ class Review:
         return name, [*fields, *({"name": key, "type": kind, "pseudo": True} for key, kind in pseudo.items())]
 
     def _bill(self, statement):
-        billed = _LEAST_BILLED * len({table for table, _ in statement.billed_columns if statement.noun != "VIEW"})
+        billed = statement.billed_bytes
         if billed > int(self._query.get("maximumBytesBilled") or billed) and not self._is_dry:
             message = f"Query exceeded limit for bytes billed. {billed} or higher required."
             raise RefusalError("bytes billed", message, "bytesBilledLimitExceeded")

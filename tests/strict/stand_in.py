@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from dataclasses import dataclass
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -44,6 +45,7 @@ class Counted:
     sql: str
     labels: dict
     billed_columns: set
+    billed_bytes: int
 
 
 class Emulator:
@@ -90,6 +92,11 @@ class StrictBigQuery(Loopback):
         """The analysis of the statement that created each."""
         self._jobs = {}
         """What to put over the emulator's account of each job."""
+        self.seconds_a_statement = 0
+        """For so long a job seems to run. Its statements take effect at once."""
+        self._ends_at = {}
+        self.calls = []
+        """The method and the path of each request."""
         self._view_texts = {}
         """As they were sent. The emulator writes them anew."""
         self._lock = threading.Lock()
@@ -110,6 +117,7 @@ class StrictBigQuery(Loopback):
 
     def reply_to(self, request):
         route = {key: value and unquote(value) for key, value in _ROUTE.fullmatch(request.path).groupdict().items()}
+        self.calls.append((request.method, request.path))
         try:
             if route["collection"] != "datasets":
                 return self._job_call(request, route)
@@ -172,20 +180,36 @@ class StrictBigQuery(Loopback):
                 raise RefusalError("analysis", "The stand-in has not learned jobs.query.", "invalid")
             return self._insert(request, route["project"])
         job = self._jobs.get(route["id"])
-        asked = parse_qs(urlsplit(request.target).query).get("location", [None])[0]
+        options = parse_qs(urlsplit(request.target).query)
+        asked = options.get("location", [None])[0]
         location = job and job["jobReference"]["location"].lower()
         if job is None or location not in ([asked.lower()] if asked else ["us", "eu"]):
             raise RefusalError("job location", f"Not found: Job {route['project']}:{route['id']}", "notFound")
+        is_held = route["collection"] == "queries"
+        if is_held and (left := self._seconds_left(route["id"])):
+            time.sleep(min(left, int(options.get("timeoutMs", [10_000])[0]) / 1000))
+            if self._seconds_left(route["id"]):
+                return 200, {"jobReference": job["jobReference"], "jobComplete": False}
         if "status" in job:
+            if is_held:
+                error = job["status"]["errorResult"]
+                return RefusalError("fault", error["message"], error["reason"]).reply
             return 200, {"job": job} if route["action"] else job
         status, reply = self._forward(request)
         if status == 200:
             _overlay(
                 reply.get("job", reply), job if route["collection"] == "jobs" else {"jobReference": job["jobReference"]}
             )
-        return status, reply
+        return status, self._as_of_now(route["id"], reply)
+
+    def _seconds_left(self, job_id):
+        return max(0, self._ends_at.get(job_id, 0) - time.monotonic())
+
+    def _as_of_now(self, job_id, reply):
+        return reply | {"status": {"state": "RUNNING"}} if "status" in reply and self._seconds_left(job_id) else reply
 
     def _insert(self, request, project):
+        began = time.monotonic()
         job, configuration = request.body, request.body["configuration"]
         query, job_id = configuration["query"], job["jobReference"].get("jobId")
         self.access.require("jobs.create", project)
@@ -230,14 +254,19 @@ class StrictBigQuery(Loopback):
                 self.emulator.send("GET", f"/bigquery/v2/projects/{project}/queries/{job_id}?timeoutMs=50000")
             return 200, self._jobs[job_id]
         self._jobs[job_id] = ours
+        self._ends_at[job_id] = began + self.seconds_a_statement * len(review.passed)
         status, reply = self._forward(request, sent)
-        return status, _overlay(reply, ours) if status == 200 else reply
+        return status, self._as_of_now(job_id, _overlay(reply, ours)) if status == 200 else reply
 
     def _count(self, statements, configuration, job):
+        billed = str(sum(statement.billed_bytes for statement in statements))
+        job["statistics"] = {"query": {"totalBytesBilled": billed}}
         for statement in statements:
             if statement.verb != "DECLARE" and statement.noun != "FUNCTION":
-                billed = set() if statement.noun in ("VIEW", "ROUTINE") else statement.billed_columns
-                self.statements.append(Counted(statement.code, configuration.get("labels") or {}, billed))
+                columns = set() if statement.noun in ("VIEW", "ROUTINE") else statement.billed_columns
+                self.statements.append(
+                    Counted(statement.code, configuration.get("labels") or {}, columns, statement.billed_bytes)
+                )
             if statement.noun == "ROUTINE":
                 self.routines[statement.target] = statement
             if (statement.verb, statement.noun) == ("CREATE", "VIEW"):
@@ -246,7 +275,7 @@ class StrictBigQuery(Loopback):
                 self.emulator.get(*name[:2], "tables", name[2], "rowAccessPolicies") for name in statement.reads
             )
             if not statement.target and any(found and found.get("rowAccessPolicies") for found in policies):
-                job["statistics"] = {"rowLevelSecurityStatistics": {"rowLevelSecurityApplied": True}}
+                job["statistics"]["rowLevelSecurityStatistics"] = {"rowLevelSecurityApplied": True}
             if statement.verb == "CREATE" and statement.noun == "TABLE" and len(statements) == 1:
                 destination = dict(zip(("projectId", "datasetId", "tableId"), statement.target, strict=True))
                 job["configuration"] = {"query": {"destinationTable": destination}}

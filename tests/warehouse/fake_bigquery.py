@@ -1,6 +1,7 @@
 """A loopback server that answers as BigQuery's REST reference says, and fails on request. It runs no SQL."""
 
 import re
+import time
 
 from tests.loopback import Loopback
 
@@ -33,6 +34,10 @@ class FakeBigQuery(Loopback):
             if found[2]:
                 job["status"] = {"state": "DONE", "errorResult": {"reason": "stopped", "message": "cancelled"}}
             return 200, {"job": job} if found[2] else job
+        if found := re.search(r"/queries/([^/]+)$", path):
+            is_done = self.jobs[found[1]]["status"]["state"] == "DONE"
+            time.sleep(0 if is_done else 0.1)
+            return 200, {"jobComplete": is_done}
         if path.endswith("/rowAccessPolicies"):
             return 200, {
                 "rowAccessPolicies": [{"rowAccessPolicyReference": {"policyId": p}} for p in self.row_policies]

@@ -59,6 +59,16 @@ class NewRows:
 
 
 @dataclass(frozen=True)
+class Check:
+    """A query that gives a row only if the new rows must be refused."""
+
+    sql: str
+    refusal: Callable[..., WarehouseError]
+    """Takes that row's values."""
+    reads_stored_rows: bool = False
+
+
+@dataclass(frozen=True)
 class Mode:
     settings: ModeSettings
     reads_itself: bool
@@ -130,6 +140,13 @@ class Mode:
     def replaced(self, new: NewRows) -> str:
         """A condition on the stored rows, as `t`: those that the new ones replace. Raises to refuse them."""
         return "TRUE"
+
+    def checks(self, new: NewRows) -> list[Check]:
+        return []
+
+    def billed_in_full(self, fields: Sequence[Field], is_partitioned: bool) -> Sequence[str]:
+        """The stored columns that each date reads in every row, beyond what its query does."""
+        return ()
 
     def emptied(self, new: NewRows, own_date_too: bool) -> list[date]:
         """The days that have rows, and would be left with none."""

@@ -1,10 +1,14 @@
 """Each run replaces the rows that have the key of a new one, and adds the rest."""
 
-from martflow.modes.base import STAGED, Mode, NewRows
-from martflow.problems import counted, did_you_mean
+from collections.abc import Sequence
+
+from martflow.modes.base import STAGED, Check, Mode, NewRows, StoredRows
+from martflow.problems import WarehouseError, counted, did_you_mean
 from martflow.sql import days
-from martflow.sql.fields import find_field
+from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
+
+_MOST_RANGES = 120
 
 
 class Merge(Mode):
@@ -17,40 +21,84 @@ class Merge(Mode):
         if unknown := next((name for name in key if not find_field(new.fields, name)), None):
             hint = did_you_mean(unknown, [each.name for each in new.fields])
             raise new.refusal(f"unique_key: there is no column {unknown}.{hint}")
-        columns = [f"s.{quoted(name)}" for name in key]
-        same = " AND ".join(f"s.{quoted(name)} = t.{quoted(name)}" for name in key)
-        self._refuse_bad_keys(new, columns)
-        self._refuse_to_replace_many(new, columns, same)
-        return f"EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {same})"
+        return f"{self._partitions(new)} AND EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {self._same_key})"
+
+    def checks(self, new: NewRows) -> list[Check]:
+        stored = new.stored
+        has_key = stored and all(find_field(stored.fields, name) for name in self.settings.unique_key)
+        return [self._bad_keys(new), *([self._replaces_many(new, stored)] if stored and has_key else [])]
+
+    def billed_in_full(self, fields: Sequence[Field], is_partitioned: bool) -> Sequence[str]:
+        """BigQuery bills a DELETE for every column of the partitions that it changes."""
+        if not is_partitioned:
+            return [each.name for each in fields]
+        return () if self._is_keyed_by_partition else self.settings.unique_key
+
+    @property
+    def _is_keyed_by_partition(self) -> bool:
+        return (self.settings.partition_by or "").lower() in map(str.lower, self.settings.unique_key)
+
+    def _partitions(self, new: NewRows) -> str:
+        """Where the stored rows with these keys can be, in constants, which is what BigQuery prunes by.
+
+        Unless the partitioning column is part of the key, a key's old row can be in any partition.
+        """
+        field = find_field(new.fields, self.settings.partition_by or "")
+        if not (field and field.declared_type in days.DATE_TYPES and new.stored and self._is_keyed_by_partition):
+            return "TRUE"
+        if (find_field(new.stored.fields, field.name) or field).type != field.type:
+            return "TRUE"
+        column = quoted(field.name)
+        ranges = new.select(
+            f"SELECT MIN(s.{column}), MAX(s.{column}) FROM {quoted(new.table)} AS s WHERE s.{column} IS NOT NULL "
+            f"GROUP BY EXTRACT(YEAR FROM s.{column}), EXTRACT(MONTH FROM s.{column}) LIMIT {_MOST_RANGES + 1}"
+        )
+        between = (f"t.{column} BETWEEN {days.literal(low)} AND {days.literal(high)}" for low, high in sorted(ranges))
+        return "TRUE" if len(ranges) > _MOST_RANGES else f"({' OR '.join(between) or 'FALSE'})"
 
     @property
     def _key(self) -> str:
         return f"unique_key ({', '.join(self.settings.unique_key)})"
 
-    def _refuse_bad_keys(self, new: NewRows, columns: list[str]) -> None:
-        is_null = " OR ".join(f"{column} IS NULL" for column in columns)
-        ((nulls, duplicates),) = new.select(
-            f"SELECT COUNTIF(blank), COUNTIF(NOT blank AND n > 1) FROM (SELECT COUNT(*) AS n, LOGICAL_OR({is_null}) "
-            f"AS blank FROM {quoted(new.table)} AS s GROUP BY {', '.join(columns)})"
-        )
-        if nulls or duplicates:
+    @property
+    def _columns(self) -> list[str]:
+        return [f"s.{quoted(name)}" for name in self.settings.unique_key]
+
+    @property
+    def _same_key(self) -> str:
+        return " AND ".join(f"s.{quoted(name)} = t.{quoted(name)}" for name in self.settings.unique_key)
+
+    def _bad_keys(self, new: NewRows) -> Check:
+        def refusal(nulls: int, duplicates: int) -> WarehouseError:
             fault = "is NULL in some rows" if nulls else f"has {counted(duplicates, 'duplicate value')}"
-            raise new.refusal(
+            return new.refusal(
                 f"the {self._key} {fault}. Give one row for each key, as QUALIFY ROW_NUMBER() … = 1 does. "
                 f"The rows are in {new.whereabouts}."
             )
 
-    def _refuse_to_replace_many(self, new: NewRows, columns: list[str], same: str) -> None:
+        is_null = " OR ".join(f"{column} IS NULL" for column in self._columns)
+        keys = (
+            f"SELECT COUNT(*) AS n, LOGICAL_OR({is_null}) AS blank FROM {quoted(new.table)} AS s "
+            f"GROUP BY {', '.join(self._columns)}"
+        )
+        return Check(
+            f"SELECT COUNTIF(blank), COUNTIF(NOT blank) FROM ({keys}) WHERE blank OR n > 1 HAVING COUNT(*) > 0", refusal
+        )
+
+    def _replaces_many(self, new: NewRows, stored: StoredRows) -> Check:
         """After a change of mode or key, one new row could take the place of a long history."""
-        stored = new.stored
-        if stored is None or not all(find_field(stored.fields, name) for name in self.settings.unique_key):
-            return
-        if found := new.select(
-            f"SELECT COUNT(*) FROM {quoted(stored.table)} AS t JOIN {quoted(new.table)} AS s ON {same} "
-            f"WHERE {days.any_partition(stored.required_filter, 't')} GROUP BY {', '.join(columns)} "
-            "HAVING COUNT(*) > 1 LIMIT 1"
-        ):
-            raise new.refusal(
-                f"the table has {found[0][0]:,} rows with one {self._key}, and merging would drop all but one. "
+
+        def refusal(count: int) -> WarehouseError:
+            return new.refusal(
+                f"the table has {count:,} rows with one {self._key}, and merging would drop all but one. "
                 f"Has its mode or key changed? {stored.how_to_drop}"
             )
+
+        keys = f"SELECT DISTINCT {', '.join(self._columns)} FROM {quoted(new.table)} AS s"
+        return Check(
+            f"SELECT COUNT(*) FROM {quoted(stored.table)} AS t JOIN ({keys}) AS s ON {self._same_key} "
+            f"WHERE {days.any_partition(stored.required_filter, 't')} AND {self._partitions(new)} "
+            f"GROUP BY {', '.join(self._columns)} HAVING COUNT(*) > 1 LIMIT 1",
+            refusal,
+            reads_stored_rows=True,
+        )

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
-from martflow.modes.base import Mode, NewRows
+from martflow.modes.base import Check, Mode, NewRows
 from martflow.modes.grain import DAYS, MONTHS, Grain
-from martflow.problems import Location, counted
+from martflow.problems import Location, WarehouseError, counted
 from martflow.sql import days
 from martflow.sql.fields import Field
 from martflow.sql.names import quoted
@@ -50,22 +50,27 @@ class Partition(Mode):
         return f"own.{quoted(window.column)} < {days.literal(window.start)}"
 
     def replaced(self, new: NewRows) -> str:
+        return days.within(self._window(new.fields, new.run_date, new.zone, new.at), "t")
+
+    def checks(self, new: NewRows) -> list[Check]:
         window = self._window(new.fields, new.run_date, new.zone, new.at)
         column = f"s.{quoted(window.column)}"
-        ((count, least, most),) = new.select(
-            f"SELECT COUNT(*), MIN({column}), MAX({column}) FROM {quoted(new.table)} AS s "
-            f"WHERE {column} IS NULL OR NOT ({days.within(window, 's')})"
-        )
-        if count:
+
+        def refusal(count: int, least: object, most: object) -> WarehouseError:
             seen = "NULL" if least is None else str(least) if least == most else f"from {least} to {most}"
             span = " to ".join(map(str, dict.fromkeys(self.days_of(new.run_date))))
             is_monthly = self.grain is DAYS and least == most and str(least).startswith(f"{new.run_date:%Y-%m}-01")
             by_month = " For a table of months, set `partition_grain: month`." if is_monthly else ""
-            raise new.refusal(
+            return new.refusal(
                 f"{counted(count, 'row')} outside {span}, with {window.column} {seen}. "
                 f"Filter on @run_date, or give each row that date.{by_month} The rows are in {new.whereabouts}."
             )
-        return days.within(window, "t")
+
+        outside = (
+            f"SELECT COUNT(*), MIN({column}), MAX({column}) FROM {quoted(new.table)} AS s "
+            f"WHERE {column} IS NULL OR NOT ({days.within(window, 's')}) HAVING COUNT(*) > 0"
+        )
+        return [Check(outside, refusal)]
 
     def emptied(self, new: NewRows, own_date_too: bool) -> list[date]:
         is_one_day = self.days_of(new.run_date) == (new.run_date, new.run_date)

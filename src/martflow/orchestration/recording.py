@@ -22,9 +22,8 @@ _RECORD_EVERY = 5
 def recorded(run: Run, days: Sequence[Day]) -> Iterator[None]:
     started = time.monotonic()
     record = open_record(run, days, flow_run.run_count, _starter())
-    run.flush_record = partial(write_record, run, record)
     try:
-        with repeatedly("write the run record", run.flush_record, every=_RECORD_EVERY):
+        with repeatedly("write the run record", partial(write_record, run, record), every=_RECORD_EVERY):
             yield
         take_stock(run)
     finally:

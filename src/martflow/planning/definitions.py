@@ -11,7 +11,7 @@ from martflow.sql.edits import code_of
 from martflow.sql.names import TableName
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
 
 
@@ -19,10 +19,10 @@ def own_definition(mart: Mart) -> str:
     settings = mart.settings
     window = (settings.partition_by, settings.partition_window) if mart.mode.keeps_dates_apart else None
     if mart.mode.grain is not DAYS:
-        return _digest(code_of(mart.sql), settings.mode, window, mart.mode.grain.name)
+        return digest(code_of(mart.sql), settings.mode, window, mart.mode.grain.name)
     if mart.function:
-        return _digest(code_of(mart.sql), code_of(mart.function.signature))
-    return _digest(code_of(mart.sql), settings.mode, window, settings.unique_key)
+        return digest(code_of(mart.sql), code_of(mart.function.signature))
+    return digest(code_of(mart.sql), settings.mode, window, settings.unique_key)
 
 
 class Definitions:
@@ -38,7 +38,7 @@ class Definitions:
         marts = self._project.marts
         has_copies = self._project.is_view(node) and marts[node].calls and not marts[node].function
         called = [marts[each] for each in self._inputs.views(node) if marts[each].function] if has_copies else []
-        return _digest(*map(own_definition, [marts[node], *called])) if called else own_definition(marts[node])
+        return digest(*map(own_definition, [marts[node], *called])) if called else own_definition(marts[node])
 
     def in_the_files(self, node: str) -> tuple[str, str]:
         pending = [node]
@@ -66,10 +66,10 @@ class Definitions:
         marts, graph = self._project.marts, self._project.graph
         above = [(each, self._own(each)) for each in sorted(marts.keys() & graph.with_ancestors([node]) - {node})]
         behind = marts.keys() & self._inputs.direct(node) if self._project.is_view(node) else ()
-        return f"{self._own(node)}-{_digest(above, sorted(each for each in behind if is_held(marts[each].name)))}"
+        return f"{self._own(node)}-{digest(above, sorted(each for each in behind if is_held(marts[each].name)))}"
 
     def _combined(self, node: str, of_view: Callable[[str], str], of_table: Callable[[str], str]) -> tuple[str, str]:
         if self._project.is_view(node):
             return self._own(node), self._own(node)
-        definition = _digest(self._own(node), *map(of_view, self._inputs.views(node)))
-        return definition, _digest(definition, *map(of_table, self._inputs.tables(node)))
+        definition = digest(self._own(node), *map(of_view, self._inputs.views(node)))
+        return definition, digest(definition, *map(of_table, self._inputs.tables(node)))

@@ -1,9 +1,10 @@
 """How a node ended."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from pydantic import ByteSize
 
@@ -31,6 +32,13 @@ class Job:
     id: str
     bytes_billed: int
     slot_ms: int
+
+
+class Saving(NamedTuple):
+    """What building an unchanged table usually takes."""
+
+    seconds: float
+    bytes_billed: int
 
 
 def in_bytes(size: int) -> str:
@@ -66,6 +74,8 @@ class Outcome:
     receipt: Receipt | None = None
     """Of a table without a history. The others' are in their ledgers."""
     is_published_again: bool = False
+    saved: Saving | None = None
+    """Set if it was skipped as unchanged."""
     warnings: tuple[Problem, ...] = ()
     """Where the result may not be what was meant, as where a local one may differ from BigQuery's."""
 
@@ -104,8 +114,20 @@ class Outcome:
             "bytes_billed": sum(job.bytes_billed for job in self.jobs),
             "slot_ms": sum(job.slot_ms for job in self.jobs),
             "job_ids": [job.id for job in self.jobs],
+            "saved": self.saved._asdict() if self.saved else None,
             "waiver_reason": self.waiver,
             "missing_dates": [day.isoformat() for day in self.missing_dates],
             "stale_dates": [day.isoformat() for day in self.stale_dates],
             "expectations": [finding.to_json() for finding in self.findings],
         }
+
+
+def describe_savings(outcomes: Iterable[Outcome]) -> str:
+    """A sentence, unless nothing was skipped as unchanged."""
+    if not (savings := [each.saved for each in outcomes if each.saved]):
+        return ""
+    seconds, billed = sum(each.seconds for each in savings), sum(each.bytes_billed for each in savings)
+    cost = f" and {in_bytes(billed)} billed" if billed else ""
+    return (
+        f"Skipping {counted(len(savings), 'unchanged table')} saved about {format_duration(seconds)} of building{cost}."
+    )

@@ -36,6 +36,8 @@ class PreviousRuns:
     """For one date, oldest first."""
     receipts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The latest few of each table without a history."""
+    last_bytes: Mapping[str, int] = field(default_factory=dict)
+    """What each was billed for when it was last built."""
 
     def last_attempt(self, node: str) -> Attempt | None:
         return next(reversed(self.attempts.get(node, ())), None)

@@ -52,6 +52,12 @@ class Receipt(NamedTuple):
     rows: int | None = None
     lineage: str = ""
     """Only a sandbox sets it. See `Definitions.lineage`."""
+    seal: str = ""
+    """Only `skip_unchanged` sets these three. See `Unchanged.seal`."""
+    written: str = ""
+    """The warehouse's version of the table, as this run left it."""
+    passed: str = ""
+    """A digest of the suite that these rows have met in full."""
 
     def as_text(self) -> str:
         return json.dumps({name: value for name, value in self._asdict().items() if value}, separators=(",", ":"))

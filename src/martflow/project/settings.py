@@ -106,6 +106,7 @@ class Settings(Model):
     probes_per_minute: Annotated[StrictInt, Field(ge=1)] = 120
     tasks_per_minute: Annotated[StrictInt, Field(ge=1)] | None = None
     samples: StrictBool = True
+    skip_unchanged: StrictBool = False
     date_parameters: tuple[ParameterName, ...] = ()
     alerts: Alerts = Field(default_factory=Alerts)
     owners: dict[str, Owner] = Field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Reads expectations/ into suites on tables and validation queries."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from martflow.project.files import YAML_SUFFIXES, find_files, read_text, saved_a
 from martflow.project.models import validate
 from martflow.project.nodes import check_id, suite_id
 from martflow.project.settings import Settings
-from martflow.project.suites import BATCH, Entry, LearnedBounds, Suite, entries_of
+from martflow.project.suites import BATCH, QUERY_ARGUMENTS, Entry, LearnedBounds, Suite, entries_of
 from martflow.project.yaml_file import YamlFile, read_json, read_yaml
 from martflow.sql.names import TableName, normalized
 from martflow.sql.plain_query import with_parameters
@@ -21,6 +22,7 @@ FOLDER = "expectations"
 CHECKS_FOLDER = "_checks"
 SHARED_FOLDER = "_shared"
 SUITE_SUFFIXES = (".json", *YAML_SUFFIXES)
+_IDENTITY_KEYS = ("column", "column_A", "column_B", "column_list", "row_condition", *QUERY_ARGUMENTS)
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,17 @@ class Validation:
         return next((suite.timeout for suite in self.suites if suite.timeout), None)
 
     @property
-    def learned_bounds(self) -> list[LearnedBounds]:
-        return [entry.expectation.history for entry in self.entries if entry.expectation.history]
+    def learned_bounds(self) -> list[tuple[str, LearnedBounds]]:
+        """Each with the key of its expectation."""
+        return [(self.key_of(entry), entry.expectation.history) for entry in self.entries if entry.expectation.history]
+
+    def key_of(self, entry: Entry) -> str:
+        """By which the record knows an expectation, whatever its bounds."""
+        expectation = entry.expectation
+        identity = [expectation.type, *(expectation.kwargs.get(key) for key in _IDENTITY_KEYS)]
+        if entry.suite.date_column not in (None, self.suite.date_column):
+            identity.append(entry.suite.date_column)
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
     def shows_values(self, by_default: bool) -> bool:
         given = [suite.samples for suite in self.suites if suite.samples is not None]

@@ -12,10 +12,10 @@ from martflow.warehouse.protocol import Warehouse
 from martflow.warehouse.stop import Stop
 
 
-def record_of(project: Project, warehouse: Warehouse, stop: Stop) -> RecordReader:
+def record_of(project: Project, warehouse: Warehouse, stop: Stop, first: date | None = None) -> RecordReader:
     if warehouse.placement.sandbox:
-        return _SandboxRecord(warehouse, stop, project=project)
-    return RecordReader(warehouse, stop)
+        return _SandboxRecord(warehouse, stop, first, project=project)
+    return RecordReader(warehouse, stop, first)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class _SandboxRecord(RecordReader):
         return PreviousRuns(
             {**theirs.publishes, **{node: each for node, each in own.publishes.items() if self._is_held(node)}},
             {**theirs.usual_seconds, **own.usual_seconds},
+            last_bytes={**theirs.last_bytes, **own.last_bytes},
             receipts={
                 node: [*own.receipts.get(node, ()), *theirs.receipts.get(node, ())]
                 for node in {*own.receipts, *theirs.receipts}

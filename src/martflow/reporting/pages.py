@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 
-from martflow.planning.outcomes import Status, describe_jobs
+from martflow.planning.outcomes import Status, describe_jobs, describe_savings
 from martflow.planning.progress import Activity
 from martflow.problems import listed
 from martflow.project.calendar import date_spans
@@ -94,6 +94,8 @@ def summary_page(summary: Summary) -> str:
 def _summary_blocks(summary: Summary) -> Iterator[str]:
     yield f"## {summary.request.title}: {summary.result} after {format_duration(summary.seconds)}"
     yield f"{summary.counts}." + (f" {describe_jobs(summary.jobs)}." if summary.jobs else "")
+    if savings := describe_savings(summary.outcomes):
+        yield savings
     yield f"The artifact {NODES} is a searchable table of every node, with its state and cause."
     yield from _way_on(summary)
     if summary.request.has_many_dates:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from textwrap import indent
 
-from martflow.planning.outcomes import describe_jobs
+from martflow.planning.outcomes import describe_jobs, describe_savings
 from martflow.problems import listed
 from martflow.project.models import format_duration
 from martflow.reporting.sandbox import sandbox_lines
@@ -41,6 +41,8 @@ def summary_lines(summary: Summary) -> Iterator[Line]:
         yield f"Critical path: {path}.", "dim"
     if summary.jobs:
         yield f"{describe_jobs(summary.jobs)}.", ""
+    if savings := describe_savings(summary.outcomes):
+        yield savings, ""
     if summary.resume_command:
         yield f"To go on from here: {summary.resume_command}", ""
 

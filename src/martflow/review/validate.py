@@ -12,6 +12,7 @@ from martflow.problems import CannotStartError
 from martflow.project.nodes import Kind
 from martflow.project.project import Project
 from martflow.project.selectors import select_validations
+from martflow.record.observations import Observations
 from martflow.record.reader import RecordReader
 from martflow.reporting.summary import DayResult, Summary
 from martflow.validation.run import run_validation, with_expectations_checked
@@ -35,13 +36,16 @@ def validate_tables(
         among = " for this selection" if select or exclude else ""
         raise CannotStartError(f"there is no suite to run{among}. `martflow suggest TABLE` prints one to start from.")
     project = with_expectations_checked(project, nodes)
+    observations = Observations(
+        RecordReader(warehouse, stop, run_date), map(project.validations.__getitem__, nodes), [run_date]
+    )
 
     def run(node: str) -> Outcome:
         if problems := project.problems_of([node]):
             return Outcome(node, Kind.VALIDATION, Status.FAILED, "\n".join(map(str, problems)))
         try:
             validation = project.validations[node]
-            earlier = RecordReader(warehouse, stop).observations(validation, run_date)
+            earlier = observations.before(validation, run_date)
             return run_validation(project, warehouse, validation, run_date, stop, earlier=earlier)
         except StoppedError:
             return Outcome(node, Kind.VALIDATION, Status.CANCELLED, "it was stopped.")

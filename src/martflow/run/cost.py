@@ -1,10 +1,14 @@
 """What a plan's queries would read, where the warehouse can tell."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from martflow.planning.timetable import Timetable
 from martflow.problems import WarehouseError
+from martflow.project.marts import Mart
 from martflow.run.state import Run
+from martflow.sql.days import any_partition
+from martflow.sql.names import quoted
 from martflow.warehouse.protocol import Estimator, Query
 
 
@@ -22,10 +26,23 @@ def estimated_bytes(run: Run, timetable: Timetable) -> dict[str, int]:
                 if mart.problems or not mart.settings.parse
                 else warehouse.placement.resolved(mart.sql, mart.path)
             )
-            return warehouse.estimate(Query(sql, {"run_date": days[-1]}, mart.path), run.stop).bytes * len(days)
+            queries = [sql, *_reads_of_its_own_table(run, mart)]
+            sizes = (
+                warehouse.estimate(Query(each, {"run_date": days[-1]}, mart.path), run.stop).bytes for each in queries
+            )
+            return sum(sizes) * len(days)
         except WarehouseError:
             return None
 
     nodes = [node for node, days in timetable.dates.items() if days and node in marts and marts[node].mode.stores_rows]
     with ThreadPoolExecutor(run.concurrency) as pool:
         return {node: size for node, size in zip(nodes, pool.map(estimate, nodes), strict=True) if size is not None}
+
+
+def _reads_of_its_own_table(run: Run, mart: Mart) -> Iterator[str]:
+    """Those that each date makes, as a merge does to find its keys."""
+    name = run.warehouse.placement.read(mart.name)
+    info = run.warehouse.describe(name, run.stop) if mart.mode.is_incremental else None
+    if info and (columns := mart.mode.billed_in_full(info.fields, info.partitioned)):
+        listed = ", ".join(f"t.{quoted(each)}" for each in columns)
+        yield f"SELECT {listed} FROM {quoted(name)} AS t WHERE {any_partition(info.required_filter, 't')}"

@@ -1,5 +1,7 @@
 """Reads what the marts hold, and what the record adds, to tell what is out of date."""
 
+import math
+import threading
 from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -29,17 +31,18 @@ class Holdings:
     project: Project
     warehouse: Warehouse
     stop: Stop
+    first: date | None = None
+    """The earliest date of the run that asks."""
     _source_versions: dict[TableName, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.inputs = Inputs(self.project)
+        self.inputs, self._lock = Inputs(self.project), threading.Lock()
         self.definitions = Definitions(self.inputs)
-        self._record = record_of(self.project, self.warehouse, self.stop)
+        self.record = record_of(self.project, self.warehouse, self.stop, self.first)
 
     def info(self, node: str) -> TableInfo | None:
-        return self.warehouse.describe(
-            self.warehouse.placement.read(self.project.marts[node].name), self.stop, with_fields=False
-        )
+        name = (self.project.marts.get(node) or self.project.sources[node]).name
+        return self.warehouse.describe(self.warehouse.placement.read(name), self.stop, with_fields=False)
 
     def lineage(self, node: str) -> str:
         """What a sandbox would mark the mart with, were it built now."""
@@ -63,13 +66,13 @@ class Holdings:
 
     @cached_property
     def first_dates(self) -> dict[str, date]:
-        return self._record.first_dates()
+        return self.record.first_dates()
 
     def survey(
         self, nodes: Collection[str], previous: PreviousRuns | None = None, kept_date: date | None = None
     ) -> Survey:
         """Of these marts and their ancestors."""
-        previous = previous or self._record.previous_runs(only_with_receipts=True)
+        previous = previous or self.record.previous_runs(only_with_receipts=True)
         survey = Survey(self.inputs, self.definitions, self._evidence(), kept_date)
         wanted = self.project.graph.with_ancestors(self.project.marts.keys() & set(nodes))
         order = [node for node in self.inputs.rank if node in wanted]
@@ -86,17 +89,34 @@ class Holdings:
         return survey
 
     def _evidence(self) -> Evidence:
-        project, changes, not_arrived = self.project, self._record.changes(), defaultdict(set)
-        for (node, day), attempt in self._record.false_starts().items():
-            source = str(project.validations[node].table) if node in project.validations else node
-            if source in project.sources and looks_at_the_date(project, node):
+        project, changes, not_arrived = self.project, self.record.changes(), defaultdict(set)
+        for (node, day), attempt in self.record.false_starts().items():
+            if (source := self._guarded_by(node)) in project.sources and looks_at_the_date(project, node):
                 if attempt.status == Status.SUCCEEDED:
                     changes.append(Change(source, Occasion.ARRIVED, day, day, version_at(attempt.ended_at)))
                 elif attempt.status != Status.WAIVED:
                     not_arrived[source].add(day)
         # A run for a date that is not due yet, as a mistyped one is, makes it due for no other mart.
-        horizon = self._record.latest_date(project.settings.run_date(datetime.now(UTC)))
+        horizon = self.record.latest_date(project.settings.run_date(datetime.now(UTC)))
         return Evidence(horizon, changes, not_arrived, lambda node: self.first_dates.get(node), self.is_unbound)
+
+    def _guarded_by(self, node: str) -> str:
+        return str(self.project.validations[node].table) if node in self.project.validations else node
+
+    def last_news(self, node: str, run_date: date) -> float:
+        """The version of the last change that the record has of a table. One that is late for this date is about to."""
+        with self._lock:
+            versions, late = self._news
+        return math.inf if (node, run_date) in late else versions.get(node, 0)
+
+    @cached_property
+    def _news(self) -> tuple[dict[str, int], set[tuple[str, date]]]:
+        starts = [(self._guarded_by(node), day, each) for (node, day), each in self.record.false_starts().items()]
+        starts = [each for each in starts if each[0] in self.project.sources]
+        news = [(each.version, each.node) for each in self.record.changes() if each.occasion == Occasion.BACKFILL]
+        news += [(version_at(each.ended_at), source) for source, _, each in starts]
+        late = {(source, day) for source, day, each in starts if each.status != Status.SUCCEEDED}
+        return {node: version for version, node in sorted(news)}, late
 
     def source_version(self, source: str, run_date: date) -> str | None:
         """As it was when this run first asked, since its last probe. For a wildcard, that of the date's shard."""
@@ -106,9 +126,10 @@ class Holdings:
             name = TableName(name.project, name.dataset, name.prefix + suffix[_shared_length(name.prefix, suffix) :])
         if name not in self._source_versions:
             try:
-                self._source_versions[name] = self.warehouse.version_of(self.warehouse.placement.read(name), self.stop)
+                info = self.warehouse.describe(self.warehouse.placement.read(name), self.stop, with_fields=False)
             except WarehouseError:
                 return None  # Its probe, or the query that reads it, says what is wrong.
+            self._source_versions[name] = info.version if info else None
         return self._source_versions[name]
 
     def forget_version(self, source: str) -> None:

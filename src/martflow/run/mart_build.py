@@ -1,9 +1,10 @@
 """Builds one mart for one date on any warehouse: guard, stage, validate, publish."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 
 from martflow.modes.base import NewRows, StoredRows
 from martflow.modes.grain import DAYS
@@ -16,14 +17,15 @@ from martflow.planning.receipts import (
     Receipt,
     Stamp,
     missing_dates,
-    version_after,
 )
 from martflow.planning.request import Permissions
 from martflow.problems import Location, WarehouseError
 from martflow.project.calendar import date_spans
 from martflow.project.marts import Mart
 from martflow.project.settings import Settings
+from martflow.run.reading import Reading
 from martflow.run.renames import with_renames
+from martflow.run.unchanged import Unchanged
 from martflow.sql.edits import place_in_original, replace_tables
 from martflow.sql.names import quoted
 from martflow.sql.references import analyse
@@ -44,32 +46,6 @@ class Built:
     is_unchanged: bool = False
     emptied: Sequence[date] = ()
     """Other days than its own date, which had rows and now have none."""
-
-
-class Reading:
-    """What a build asks of the run around it. These answers are for a mart that is built by itself."""
-
-    def definition(self) -> tuple[str, int]:
-        """The mart's, and when its file was read."""
-        return "", 0
-
-    def lineage(self) -> str:
-        """Empty outside a sandbox."""
-        return ""
-
-    def is_dated(self) -> bool:
-        """Whether its rows depend on the date through another table."""
-        return False
-
-    def first_due(self) -> date | None:
-        return None
-
-    def begin(self, after: int) -> tuple[Receipt, frozenset[Flag]]:
-        """Called just before the query. The receipt's version must come after `after`."""
-        return Receipt(version_after(after)), frozenset()
-
-    def confirm(self) -> None:
-        """Raises OvertakenError if the query may have read another date's rows."""
 
 
 class SupersededError(Exception):
@@ -97,9 +73,10 @@ class MartBuild:
     run_date: date
     permissions: Permissions
     stop: Stop
-    validate: Callable[[Staged], None] | None = None
-    """Raises to keep the staged rows from being published."""
+    validate: Callable[[Staged | None], None] | None = None
+    """Raises to keep the staged rows from being published. Without any, it checks the table as it stands."""
     reading: Reading = field(default_factory=Reading)
+    unchanged: Unchanged | None = None
 
     def run(self) -> Built:
         sql = self._placed.sql
@@ -152,11 +129,15 @@ class MartBuild:
         # A table that does not depend on the date is as fresh for the later one that it held.
         is_dated = self.mart.uses_run_date or self.reading.is_dated()
         day = held.run_date if held and is_again and not is_dated and held.run_date <= self._today else self.run_date
+        if self.unchanged:
+            receipt = receipt._replace(seal=self.unchanged.seal(receipt, self.reading.describe))
+            if info and (earlier := self.unchanged.receipt_of(info, receipt.seal)):
+                return self._leave_unchanged(info, earlier._replace(loaded_at=receipt.loaded_at), day)
         flags |= {Flag.AGAIN} if is_again and day == self.run_date and self.permissions.is_for_its_date else set()
         details = (receipt.read_at, receipt.definition, receipt.basis, receipt.loaded_at, flags)
         stamp = Stamp(self.mart.mode.stamp, day, *details, follows=held.version if held else 0, lineage=receipt.lineage)
         if self.validate is None:
-            rows = self.warehouse.build(self._placed, stamp, self.stop.within(self.mart.settings.timeout))
+            rows = self.warehouse.build(self._placed, stamp, info, self.stop.within(self.mart.settings.timeout))
         else:
             staged = self._stage(self._placed)
             self.validate(staged)
@@ -164,7 +145,24 @@ class MartBuild:
             rows = staged.rows
         if not self.mart.mode.stores_rows:
             return Built(rows)
-        return Built(rows, receipt, is_again and self.permissions.is_for_its_date)
+        return Built(rows, self._as_written(receipt, rows), is_again and self.permissions.is_for_its_date)
+
+    def _leave_unchanged(self, info: TableInfo, receipt: Receipt, day: date) -> Built:
+        """Its rows keep their version, so its readers may be unchanged too. They now stand for this date."""
+        assert info.stamp
+        assert self.unchanged
+        if self.validate and not (receipt.passed and receipt.passed == self.unchanged.suite_digest):
+            self.validate(None)
+        flags = info.stamp.flags - {Flag.AGAIN} if day > info.stamp.run_date else info.stamp.flags
+        stamp = replace(info.stamp, run_date=day, loaded_at=receipt.loaded_at, flags=flags)
+        self.warehouse.restamp(self._placed, stamp, info, self.stop)
+        return Built(receipt.rows or 0, self._as_written(receipt, receipt.rows), is_unchanged=True)
+
+    def _as_written(self, receipt: Receipt, rows: int | None) -> Receipt:
+        with suppress(WarehouseError):  # The rows are published. Without this, they are only built again.
+            if receipt.seal and (info := self.warehouse.describe(self._placed.name, Stop(), with_fields=False)):
+                return receipt._replace(rows=rows, written=info.version or "")
+        return receipt
 
     @property
     def _today(self) -> date:
@@ -233,6 +231,7 @@ class MartBuild:
             forget_after=forget_after,
             drop_rows=drop_rows,
             former_ledger=ledger.former,
+            checks=mode.checks(new),
         )
         if self.validate:
             self.validate(staged)
@@ -265,7 +264,7 @@ class MartBuild:
             )
 
     def _new_rows(self, staged: Staged, info: TableInfo | None) -> NewRows:
-        fields, stored = (self.warehouse.describe(staged.table, self.stop) or TableInfo(())).fields, None
+        fields, stored = (staged.info or self.warehouse.describe(staged.table, self.stop) or TableInfo(())).fields, None
         is_replaced = self.permissions.full_refresh or (
             info and (info.is_view or any(refused_changes(self.mart, info.fields, fields)))
         )
@@ -279,7 +278,7 @@ class MartBuild:
             zone=self.settings.zone,
             at=Location(self.mart.path),
             whereabouts=staged.whereabouts,
-            select=lambda sql: self.warehouse.query(Query(sql), self.stop).values,
+            select=cache(lambda sql: self.warehouse.query(Query(sql), self.stop).values),
             stored=stored,
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from functools import cache
+from functools import cache, partial
 
 from martflow.planning.faults import Evidence
 from martflow.planning.plan import unselected_parents
@@ -19,6 +19,7 @@ from martflow.problems import CannotStartError, Location, Problem, WarehouseErro
 from martflow.project.project import Project, load_project
 from martflow.project.selectors import select_nodes
 from martflow.project.settings import Settings, load_settings
+from martflow.record.observations import Observations
 from martflow.run.holdings import Holdings
 from martflow.run.protection import allowed_edits
 from martflow.run.state import Day, Pass, Run
@@ -61,7 +62,7 @@ def prepare_run(request: Request, connect: Connect, stop: Stop) -> Iterator[Run]
     resolve_waivers(project, selected, request.waive, request.reason)  # A typo is refused before the warehouse opens.
     with connect(project, target) as warehouse:
         project = with_expectations_checked(project, selected)
-        run = Run(request, project, warehouse, stop, selected, Holdings(project, warehouse, stop), loaded_at)
+        run = Run(request, project, warehouse, stop, selected, Holdings(project, warehouse, stop, first), loaded_at)
         run.uncommitted = uncommitted
         run.sandbox_tables.forget_outdated(() if request.repair else selected)
         try:
@@ -134,6 +135,9 @@ def _plan_pass(run: Run, request: Request, survey: Survey | None = None) -> Pass
         began=record.began(request.key) if request.is_backfill and resumes else None,
     )
     plan = plan_run(run.project, run.selected, request, stored)
-    return Pass(
-        plan, {day: Day(run, day, each, plan.timetable, Progress(each)) for day, each in plan.days.items()}, stored
-    )
+    validations = [each for node, each in run.project.validations.items() if node in run.selected]
+    observations = Observations(record, validations, plan.days)
+    days = {day: Day(run, day, each, plan.timetable, Progress(each), observations) for day, each in plan.days.items()}
+    for each in days.values():
+        each.progress.listen(partial(observations.add, each.run_date))
+    return Pass(plan, days, stored)

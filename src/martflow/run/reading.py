@@ -8,7 +8,6 @@ from martflow.planning.inputs import Feed
 from martflow.planning.receipts import UNTIMED, Flag, OvertakenError, Receipt, Stamp, missing_dates, version_after
 from martflow.problems import Location, WarehouseError
 from martflow.run.holdings import Holdings
-from martflow.run.mart_build import Reading
 from martflow.sql.column_order import OrderUse, order_use
 from martflow.sql.offsets import OWN_DATE
 from martflow.warehouse.protocol import TableInfo
@@ -16,6 +15,36 @@ from martflow.warehouse.protocol import TableInfo
 
 class ParentLacksDateError(Exception):
     """The message is for the user."""
+
+
+class Reading:
+    """What a build asks of the run around it. These answers are for a mart that is built by itself."""
+
+    def definition(self) -> tuple[str, int]:
+        """The mart's, and when its file was read."""
+        return "", 0
+
+    def lineage(self) -> str:
+        """Empty outside a sandbox."""
+        return ""
+
+    def is_dated(self) -> bool:
+        """Whether its rows depend on the date through another table."""
+        return False
+
+    def describe(self, node: str) -> TableInfo | None:
+        """A table that it reads, as it was just before the query."""
+        return None
+
+    def first_due(self) -> date | None:
+        return None
+
+    def begin(self, after: int) -> tuple[Receipt, frozenset[Flag]]:
+        """Called just before the query. The receipt's version must come after `after`."""
+        return Receipt(version_after(after)), frozenset()
+
+    def confirm(self) -> None:
+        """Raises OvertakenError if the query may have read another date's rows."""
 
 
 @dataclass
@@ -92,18 +121,18 @@ class RunReading(Reading):
             or (inputs.project.keeps_history(origin) and origin not in self.built_first)
         )
 
-    def _info(self, node: str) -> TableInfo | None:
+    def describe(self, node: str) -> TableInfo | None:
         if node not in self._infos:
             self._infos[node] = self.holdings.info(node)
         return self._infos[node]
 
     def _stamp(self, node: str) -> Stamp | None:
-        return info.stamp if (info := self._info(node)) else None
+        return info.stamp if (info := self.describe(node)) else None
 
     def _read_history(self, feed: Feed) -> tuple[int, bool]:
         """Its version, and whether later dates have changed the rows that this one needs."""
         project, inputs = self.holdings.project, self.holdings.inputs
-        parent, ledger = project.marts[feed.origin], self.holdings.ledger(feed.origin, self._info(feed.origin))
+        parent, ledger = project.marts[feed.origin], self.holdings.ledger(feed.origin, self.describe(feed.origin))
         due = parent.settings.last_due(self.run_date)
         if due not in ledger.versions and due in missing_dates(parent, ledger.versions, due):
             self._refuse_if_it_matters(feed.origin, due, f"lacks {due}")

@@ -70,7 +70,9 @@ def take_stock(run: Run) -> None:
     first = None if run.request.has_many_dates else run.days[0]
     outcomes = first.progress.snapshot().outcomes if first else {}
     skipped = [
-        node for node, outcome in outcomes.items() if outcome.status == Status.SKIPPED and node in run.project.marts
+        node
+        for node, outcome in outcomes.items()
+        if outcome.status == Status.SKIPPED and not outcome.saved and node in run.project.marts
     ]
     for source in run.project.sources if skipped else ():
         run.holdings.forget_version(source)

@@ -1,6 +1,6 @@
 """What a run works with: what its dates share, and each date's own plan and progress."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, timezone
 
@@ -10,8 +10,8 @@ from martflow.planning.progress import Progress, Snapshot, merged
 from martflow.planning.request import Request
 from martflow.planning.timetable import Timetable
 from martflow.project.project import Project
+from martflow.record.observations import Observations
 from martflow.record.reader import RecordReader
-from martflow.record.sandbox import record_of
 from martflow.run.holdings import Holdings
 from martflow.run.sandbox_tables import SandboxTables
 from martflow.run.standing import Standing
@@ -36,7 +36,6 @@ class Run:
     submitted: int = 0
     """How many Prefect tasks."""
     seconds: float = 0
-    flush_record: Callable[[], object] = lambda: None
     record_failure: str | None = None
     """Why some of the run record could not be written."""
     standing: Standing | None = None
@@ -62,7 +61,7 @@ class Run:
 
     @property
     def record(self) -> RecordReader:
-        return record_of(self.project, self.warehouse, self.stop)
+        return self.holdings.record
 
     def snapshot(self) -> Snapshot:
         """In a backfill, each node is named with its date."""
@@ -82,6 +81,7 @@ class Day:
     plan: Plan
     timetable: Timetable
     progress: Progress
+    observations: Observations
     _below: dict[str, list[str]] = field(default_factory=dict, init=False)
 
     @property

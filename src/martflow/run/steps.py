@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from martflow.planning.outcomes import Outcome, Status
+from martflow.planning.outcomes import Outcome, Saving, Status
 from martflow.planning.plan import Step
 from martflow.planning.preflight import former_marts
 from martflow.planning.progress import Activity
@@ -16,7 +16,7 @@ from martflow.planning.waivers import Waiver
 from martflow.problems import CannotStartError, Location, Problem, WarehouseError, counted, listed
 from martflow.project.calendar import date_spans
 from martflow.project.models import format_duration
-from martflow.project.nodes import Kind
+from martflow.project.nodes import Kind, suite_id
 from martflow.run.mart_build import (
     AlreadyAppliedError,
     MartBuild,
@@ -27,6 +27,7 @@ from martflow.run.mart_build import (
 from martflow.run.reading import ParentLacksDateError, RunReading
 from martflow.run.renames import likely_renames
 from martflow.run.state import Day
+from martflow.run.unchanged import Unchanged
 from martflow.validation.run import let_pass, run_validation
 from martflow.warehouse.protocol import Charge, Staged, Warehouse
 from martflow.warehouse.readiness import Probe
@@ -38,7 +39,7 @@ _WAIVER_PATIENCE = 20
 
 
 class _RejectedError(Exception):
-    def __init__(self, staged: Staged, causes: tuple[str, ...]) -> None:
+    def __init__(self, staged: Staged | None, causes: tuple[str, ...]) -> None:
         self.staged, self.causes = staged, causes
 
 
@@ -156,15 +157,32 @@ class StepRun:
         reading = RunReading(
             run.holdings, node, day.run_date, run.loaded_at, day.plan.touched, node not in previous.publishes
         )
+        unchanged = None
+        if day.project.settings.skip_unchanged and day.project.is_plain_table(node):
+            is_asked_for = run.request.has_many_dates or permissions.full_refresh or permissions.reapply
+            unchanged = Unchanged(
+                run.holdings, node, day.run_date, () if is_asked_for else previous.receipts.get(node, ())
+            )
         try:
             built = MartBuild(
-                self._warehouse, day.project.settings, mart, day.run_date, permissions, run.stop, validate, reading
+                self._warehouse,
+                day.project.settings,
+                mart,
+                day.run_date,
+                permissions,
+                run.stop,
+                validate,
+                reading,
+                unchanged,
             ).run()
         except TimedOutError:
             limit = format_duration(mart.settings.timeout or 0)
             message = f"{mart.path}:1:1: the query timed out after {limit}. Make it faster, or raise its `timeout`."
             return self._ended(Status.FAILED, message)
         except _RejectedError as error:
+            if error.staged is None:
+                message = "its rows are unchanged, and now fail its suite."
+                return replace(self._ended(Status.FAILED, message), blocked_by=error.causes)
             message = f"not published: its suite failed. All its staged rows are in {error.staged.whereabouts}."
             return replace(self._ended(Status.FAILED, message, error.staged.rows), blocked_by=error.causes)
         except RollbackError:
@@ -185,6 +203,14 @@ class StepRun:
             return replace(held, missing_dates=tuple(error.missing))
         if mart.function:
             return self._ended(Status.SUCCEEDED, "unchanged." if built.is_unchanged else "created.")
+        receipt = built.receipt
+        if receipt and receipt.seal and unchanged and (verdict := day.progress.outcome(suite_id(node))):
+            is_clean = verdict.status == Status.SUCCEEDED and not verdict.has_warnings
+            receipt = receipt._replace(passed=unchanged.suite_digest if is_clean else "")
+        if built.is_unchanged:
+            saved = Saving(previous.usual_seconds.get(node, 0), previous.last_bytes.get(node, 0))
+            message = "unchanged: its SQL and all that it reads are as they were when it was built."
+            return replace(self._ended(Status.SKIPPED, message, built.rows), receipt=receipt, saved=saved)
         message = "published as a view." if built.rows is None else f"published {counted(built.rows, 'row')}."
         warnings = set(self._charge.warnings)
         if node not in previous.publishes:
@@ -196,12 +222,12 @@ class StepRun:
             self.logger.warning("%s: %s", self._label, warning)
         return replace(
             self._ended(Status.SUCCEEDED, message, built.rows),
-            receipt=built.receipt,
+            receipt=receipt,
             is_published_again=built.is_published_again,
             warnings=tuple(sorted(warnings)),
         )
 
-    def _validate_staged(self, staged: Staged) -> None:
+    def _validate_staged(self, staged: Staged | None) -> None:
         if self._step.suite:
             verdict = self.run_inner(Assignment(self._day, self._step.suite, staged=staged))
             self._day.run.stop.check()
@@ -210,17 +236,15 @@ class StepRun:
 
     def _validate(self) -> Outcome:
         day, validation = self._day, self._day.project.validations[self._step.id]
-        if day.run.request.has_many_dates and validation.learned_bounds:
-            day.run.flush_record()  # The date before may have ended a moment ago.
-        earlier = day.run.record.observations(validation, day.run_date)
+        earlier = day.observations.before(validation, day.run_date)
         outcome = run_validation(
             day.project, self._warehouse, validation, day.run_date, day.run.stop, self.assignment.staged, earlier
         )
         # Bounds that are still being learned pass anything, so the reason must not be that the results were lost.
         if outcome.status == Status.SUCCEEDED and any(finding.learning for finding in outcome.findings):
-            lost = day.run.record.lost_results(validation.id, day.run_date)
+            lost = day.observations.lost(validation, day.run_date)
             rules = validation.learned_bounds
-            if any(sum(rule.learns_from(each, day.run_date) for each in lost) >= rule.needed for rule in rules):
+            if any(sum(rule.learns_from(each, day.run_date) for each in lost) >= rule.needed for _, rule in rules):
                 cause = f"the run record lacks its results of {date_spans(lost)}"
                 message = f"it has no bounds, since {cause}. Check the rows, and waive it."
                 return replace(outcome, status=Status.FAILED, message=message)

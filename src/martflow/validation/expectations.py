@@ -1,6 +1,5 @@
 """Takes one expectation from its file to its finding. martflow measures, and Great Expectations gives the verdict."""
 
-import hashlib
 import math
 import re
 from collections.abc import Sequence
@@ -30,7 +29,6 @@ from martflow.validation.wording import in_words, plainly, reveals_values, sampl
 
 MOST_SAMPLES = 5
 _PLOTTED = 29
-_IDENTITY_KEYS = ("column", "column_A", "column_B", "column_list", "row_condition", *QUERY_ARGUMENTS)
 
 
 class Prepared:
@@ -38,7 +36,7 @@ class Prepared:
 
     def __init__(self, subject: Subject, entry: Entry) -> None:
         self.subject, self.entry, self._expectation = subject, entry, entry.expectation
-        self._key, kind = _key(subject, entry), entry.expectation.type
+        self._key, kind = subject.validation.key_of(entry), entry.expectation.type
         converter = Converter(entry, subject.fields, subject.run_date, subject.zone)
         self._plain = arguments(entry, subject.run_date)
         self._typed = converter.arguments()
@@ -156,20 +154,12 @@ def _measure(rule: Rule, map_metric: str | None) -> Measure:
     return next((measure for name, measure in by_name.items() if re.search(name, rule.kind)), of_column)(rule)
 
 
-def _key(subject: Subject, entry: Entry) -> str:
-    expectation = entry.expectation
-    identity = [expectation.type, *(expectation.kwargs.get(key) for key in _IDENTITY_KEYS)]
-    if entry.suite.date_column not in (None, subject.validation.suite.date_column):
-        identity.append(entry.suite.date_column)
-    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-
-
 def blank_finding(subject: Subject, entry: Entry) -> Finding:
     """All that is known before the expectation is held against the table."""
     expectation, notes = entry.expectation, entry.expectation.notes
     snooze = expectation.snooze if expectation.snooze and subject.run_date <= expectation.snooze.until else None
     return Finding(
-        key=_key(subject, entry),
+        key=subject.validation.key_of(entry),
         type=expectation.type,
         location=entry.locate(),
         expected=plainly(expectation.type, entry.written),

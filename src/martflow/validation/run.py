@@ -59,6 +59,8 @@ def run_validation(
             result = Mart(validation.table, validation.query_path, validation.sql, reads=validation.reads)
             staged = warehouse.stage(warehouse.placement.placed(result), run_date, subject.stop)
             subject = replace(subject, table=staged.table)
+        if staged and staged.info:
+            subject.described[staged.table] = staged.info
         findings = tuple(evaluate(subject))
         outcome = replace(outcome, findings=findings, message=describe(findings))
         if not any(finding.blocks for finding in findings):

@@ -16,7 +16,7 @@ from martflow.project.marts import Mart
 from martflow.sql import days
 from martflow.sql.fields import find_field
 from martflow.sql.names import TableName, quoted
-from martflow.warehouse.protocol import Query, TableInfo, Warehouse
+from martflow.warehouse.protocol import LEDGER_FIELDS, Query, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
 
 
@@ -53,8 +53,13 @@ def read_ledger(warehouse: Warehouse, mart: Mart, name: TableName, info: TableIn
     placement = warehouse.placement.production if name == mart.name else warehouse.placement
     table, former = placement.ledgers(mart.name)
     outdated = info is None or bool(info.stamp and not stamps_history(info.stamp.mode))
-    rows = warehouse.ledger_rows(table, stop)
-    if rows is not None or outdated or former is None or (rows := warehouse.ledger_rows(former, stop)) is None:
+    rows = warehouse.small_table(table, LEDGER_FIELDS, stop)
+    if (
+        rows is not None
+        or outdated
+        or former is None
+        or (rows := warehouse.small_table(former, LEDGER_FIELDS, stop)) is None
+    ):
         former = None
     version = max((version for _, version, _ in rows or ()), default=0)
     versions = {} if outdated else dict(sorted((_same_object(day), written) for day, written, _ in rows or () if day))

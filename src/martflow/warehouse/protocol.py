@@ -1,10 +1,11 @@
 """What martflow asks of a warehouse. All SQL that crosses it is BigQuery's, and any thread may call it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
+from martflow.modes.base import Check
 from martflow.planning.outcomes import Job
 from martflow.planning.receipts import Beginning, Receipt, Stamp, version_after
 from martflow.problems import Problem, WarehouseError
@@ -19,7 +20,7 @@ Parameter = str | int | date | datetime
 LOOKUPS_AT_ONCE = 32
 """Of tables and ledgers, which take no slot."""
 LEDGER_FIELDS = (Field("run_date", "DATE"), Field("version", "INT64"), Field("receipt", "STRING"))
-LedgerRow = tuple[date | None, int, str | None]
+OVERTAKEN = "martflow: another run kept changing this mart"
 
 
 class MissingTableError(WarehouseError):
@@ -76,6 +77,12 @@ class TableInfo:
     is_view: bool = False
     modified: datetime | None = None
     """Of a source, where the warehouse can tell."""
+    version: str | None = None
+    """Changes whenever its rows do. None where that cannot be known, as for a view."""
+    loses_rows: bool = False
+    """Its partitions expire, which need not change its version."""
+    resource: Any = field(default=None, compare=False, repr=False)
+    """The warehouse's own description, which spares it asking again."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +93,8 @@ class Staged:
     table: TableName
     rows: int | None
     lifetime: str = "until the next build"
+    info: TableInfo | None = None
+    """If staging has described the table already."""
 
     @property
     def whereabouts(self) -> str:
@@ -115,22 +124,37 @@ class Increment:
     """All rows go, and the table may be replaced."""
     former_ledger: TableName | None = None
     """If the ledger does not exist yet, it starts as a copy of this one."""
+    checks: Sequence[Check] = ()
+    """No row and no column may change unless they pass."""
+
+    def run_checks(self, select: Callable[[Query], Rows]) -> None:
+        for check in self.checks:
+            for row in select(Query(check.sql)).values:
+                raise check.refusal(*row)
 
     def ledger_statements(self, ledger: str, run_date: date, receipt: str, beginning: str, days: str) -> list[str]:
         """Any warehouse runs them. It spells the ledger, the two texts, and a FROM item that gives `day`."""
-        forgotten = ["TRUE" if self.drop_rows else f"run_date = DATE '{run_date}'"]
+        forgotten = ["TRUE" if self.drop_rows else f"run_date IS NULL OR run_date = DATE '{run_date}'"]
         forgotten += [f"version <= {self.forget_up_to}"] if self.forget_up_to else []
         forgotten += [f"run_date > DATE '{self.forget_after}'"] if self.forget_after else []
+        version = f"GREATEST(MAX(version) + 1, {version_after(self.receipt.read_at)})"
+        if self.expected_version is not None:
+            version = f"CASE WHEN MAX(version) = {self.expected_version} THEN {version} ELSE ERROR('{OVERTAKEN}') END"
+        if not self.begins_anew:
+            beginning = f"IFNULL(MAX(CASE WHEN run_date IS NULL THEN receipt END), {beginning})"
+        rows = (
+            f"SELECT day, written, IF(day IS NULL, began, {receipt}) AS content "
+            f"FROM (SELECT {version} AS written, {beginning} AS began FROM {ledger}) AS head "
+            f"CROSS JOIN (SELECT DATE '{run_date}' AS day UNION ALL SELECT NULL) AS days"
+        )
         adoption = (
             f"INSERT INTO {ledger} (run_date, version) SELECT day, 1 FROM {days} "
             f"WHERE day NOT IN (SELECT run_date FROM {ledger} WHERE run_date IS NOT NULL)"
         )
         return [
-            f"UPDATE {ledger} SET version = GREATEST(version + 1, {version_after(self.receipt.read_at)}), "
-            f"receipt = {beginning if self.begins_anew else f'IFNULL(receipt, {beginning})'} WHERE run_date IS NULL",
-            f"DELETE FROM {ledger} WHERE run_date IS NOT NULL AND ({' OR '.join(forgotten)})",
-            f"INSERT INTO {ledger} (run_date, version, receipt) "
-            f"SELECT DATE '{run_date}', MAX(version), {receipt} FROM {ledger}",
+            f"MERGE INTO {ledger} AS stored USING ({rows}) AS added ON FALSE "
+            f"WHEN NOT MATCHED BY SOURCE AND ({' OR '.join(forgotten)}) THEN DELETE "
+            "WHEN NOT MATCHED THEN INSERT (run_date, version, receipt) VALUES (day, written, content)",
             *([adoption] if self.adopted else []),
         ]
 
@@ -173,11 +197,11 @@ class Warehouse(Protocol):
     def describe(self, name: TableName, stop: Stop, with_fields: bool = True) -> TableInfo | None:
         """None if there is no such table."""
 
-    def version_of(self, source: TableName, stop: Stop) -> str | None:
-        """A text that changes whenever the table's rows do. None where that cannot be known, as for a view."""
+    def small_table(self, name: TableName, fields: Sequence[Field], stop: Stop) -> list[tuple[Any, ...]] | None:
+        """All rows of one of martflow's own, without a job. None if there is no such table.
 
-    def ledger_rows(self, ledger: TableName, stop: Stop) -> list[LedgerRow] | None:
-        """None if there is no such table. It runs no job."""
+        `fields` are in the table's order. A ledger may lack the last, which is then NULL.
+        """
 
     def explain_missing(self, name: TableName) -> str:
         """Says that there is no such table, and the likely fix."""
@@ -190,8 +214,14 @@ class Warehouse(Protocol):
     def publish(self, staged: Staged, stamp: Stamp, increment: Increment | None, stop: Stop) -> None:
         """Readers see the whole previous version or the whole new one. Without `increment`, all rows are replaced."""
 
-    def build(self, mart: Mart, stamp: Stamp, stop: Stop) -> int | None:
-        """As `stage` and then `publish` without an increment, in one step if that is cheaper. Returns the row count."""
+    def build(self, mart: Mart, stamp: Stamp, held: TableInfo | None, stop: Stop) -> int | None:
+        """As `stage` and then `publish` without an increment, in one step if that is cheaper. Returns the row count.
+
+        `held` describes its table as it was a moment ago.
+        """
+
+    def restamp(self, mart: Mart, stamp: Stamp, held: TableInfo, stop: Stop) -> None:
+        """Leaves its rows alone. Raises OvertakenError unless the table is still as `held` describes it."""
 
     def clone(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         """Makes a new table of the sandbox that has the rows and the layout of `source`."""

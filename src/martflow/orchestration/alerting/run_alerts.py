@@ -118,7 +118,7 @@ def _announce(announcer: Announcer, on_call: bool, day: Day, change: Activity | 
             announcer.failed(cause)
         else:
             announcer.delivery.tell(cause.alert)
-    elif change.status in (Status.SUCCEEDED, Status.WAIVED):
+    elif change.status in (Status.SUCCEEDED, Status.WAIVED) or change.saved:
         if change.status == Status.WAIVED or change.has_warnings:
             announcer.delivery.tell(messages.caution(project, change, run_date))
         how = f"{'was waived' if change.status == Status.WAIVED else 'succeeded'} for {run_date}"

@@ -178,7 +178,7 @@ class Trial:
         settings = MartSettings.model_validate(case.settings)
         mart = Mart(name, case.name, sql, settings, analysed.reads, uses_run_date=bool(analysed.parameters))
 
-        def validate(staged: Staged) -> None:
+        def validate(staged: Staged | None) -> None:
             file = parse_yaml(_SUITE, f"{case.name}'s suite")
             entries = entries_of(Suite.model_validate(file.data), file)
             suite = Validation(f"suite:{name}", name, file.path, file, entries=entries)

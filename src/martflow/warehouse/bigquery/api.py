@@ -34,6 +34,7 @@ _LOST = (
     requests.exceptions.ChunkedEncodingError,
     TransportError,
 )
+FAILURES = (GoogleAPICallError, GoogleAuthError, *_LOST)
 
 
 class RefusedError(WarehouseError):
@@ -95,7 +96,7 @@ def call(request: Callable[[], T], stop: Stop, patient: bool = True) -> T:
     while True:
         try:
             return request()
-        except (GoogleAPICallError, GoogleAuthError, *_LOST) as error:
+        except FAILURES as error:
             pause = next(remaining, None) if _is_transient(error) else None
             if pause is None:
                 raise _as_ours(error) from None

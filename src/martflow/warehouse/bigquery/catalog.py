@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
@@ -9,14 +10,14 @@ from urllib.parse import quote
 
 from google.cloud import bigquery
 
-from martflow.planning.receipts import Stamp
+from martflow.planning.receipts import Stamp, version_at
 from martflow.problems import WarehouseError
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field, standard_type
 from martflow.sql.names import TableName
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.datasets import Datasets
-from martflow.warehouse.protocol import MissingTableError
+from martflow.warehouse.protocol import MissingTableError, TableInfo
 from martflow.warehouse.stop import Stop
 
 _MODE_LABEL, _DATE_LABEL, _RECEIPT_LABEL = STAMP_LABELS = "martflow_mode", "martflow_date", "martflow_receipt"
@@ -82,6 +83,21 @@ def stamp_in(labels: Mapping[str, str]) -> Stamp | None:
     return None
 
 
+def info_of(table: Any) -> TableInfo:
+    modified = table.modified if table.table_type == "TABLE" else None
+    return TableInfo(
+        fields_of(table.schema),
+        stamp_of(table),
+        bool(partition_column(table)),
+        required_filter(table),
+        table.table_type == "VIEW",
+        modified,
+        str(version_at(modified)) if modified and not table.streaming_buffer else None,
+        loses_rows=bool(table.time_partitioning and table.time_partitioning.expiration_ms),
+        resource=table,
+    )
+
+
 class Catalog:
     def __init__(self, client: bigquery.Client, datasets: Datasets) -> None:
         self._client, self.datasets = client, datasets
@@ -100,13 +116,16 @@ class Catalog:
             return call(listing, stop, patient)
         return []
 
-    def cells(self, name: TableName, stop: Stop, most: int | None = None) -> list[list[Any]] | None:
+    def cells(
+        self, name: TableName, stop: Stop, most: int | None = None, columns: Sequence[str] = ()
+    ) -> list[list[Any]] | None:
         """Rows as text, read without a job. The client's own call needs the schema first, and is many times slower."""
         connection: Any = self._client._connection
         path, rows, page = f"{quote(reference(name).path)}/data", list[list[Any]](), dict[str, str]()
         with suppress(MissingTableError):
             while True:
                 options = {"formatOptions.useInt64Timestamp": "true", "maxResults": most - len(rows)} if most else {}
+                options |= {"selectedFields": ",".join(columns)} if columns else {}
                 request = partial(connection.api_request, "GET", path, page | options, timeout=ONCE["timeout"])
                 reply = call(request, stop)
                 rows += ([cell["v"] for cell in row["f"]] for row in reply.get("rows") or ())
@@ -133,13 +152,14 @@ class Catalog:
     def delete(self, name: TableName, stop: Stop, patient: bool = True) -> None:
         call(lambda: self._client.delete_table(reference(name), not_found_ok=True, **ONCE), stop, patient)
 
-    def update(self, name: TableName, change: Callable[[Any], Sequence[str]], stop: Stop) -> Any:
+    def update(self, name: TableName, change: Callable[[Any], Sequence[str]], stop: Stop, known: Any = None) -> Any:
         """`change` edits the table and names the properties it changed. It is repeated if another edit came first.
 
+        `known` is the table as it was a moment ago.
         Every write comes here, so this is where a sandbox's table gets its whole lifetime again.
         """
         for attempts_left in reversed(range(5)):
-            table = call(lambda: self._client.get_table(reference(name), **ONCE), stop)
+            table, known = deepcopy(known) or call(lambda: self._client.get_table(reference(name), **ONCE), stop), None
             properties = [*change(table), *self._renew(table)]
             try:
                 return call(lambda: self._client.update_table(table, properties, **ONCE), stop) if properties else table  # noqa: B023

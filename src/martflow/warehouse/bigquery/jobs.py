@@ -21,6 +21,7 @@ from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.protocol import (
+    OVERTAKEN,
     Charge,
     MissingTableError,
     NeedsPartitionFilterError,
@@ -30,9 +31,9 @@ from martflow.warehouse.protocol import (
 )
 from martflow.warehouse.stop import Stop, StoppedError, TimedOutError
 
-OVERTAKEN = "martflow: another run kept changing this mart"
 _LONGEST_JOB = 6 * 3600  # BigQuery's own limit
 _WAIT_FOR_CANCEL = 1.5
+_HOLD = 2.0  # A stop is noticed between two held requests.
 _POSITION = re.compile(r"\s*at \[(\d+):(\d+)\]")
 _CONFLICT = re.compile(r"aborted due to concurrent update|Could not serialize access|[Tt]ransaction conflict")
 
@@ -171,13 +172,26 @@ class Jobs:
                 with suppress(MissingTableError):
                     call(partial(self.client.cancel_job, job_id, location=each, **briefly), Stop(), patient=False)
 
+    def _await_end(self, job_id: str, location: str | None, stop: Stop) -> None:
+        """BigQuery holds each request until the job ends. An error may be the job's own, so the job is asked."""
+        connection: Any = self.client._connection  # The client's own wait cannot be stopped.
+        path = f"/projects/{self.client.project}/queries/{job_id}"
+        with suppress(*api.FAILURES):
+            while True:
+                stop.check()
+                hold = round(1000 * min(_HOLD, stop.seconds_left or _HOLD))
+                options = {"timeoutMs": hold, "maxResults": 0} | ({"location": location} if location else {})
+                if connection.api_request("GET", path, options, timeout=5 * _HOLD).get("jobComplete") is not False:
+                    return
+
     def _finished(self, job: Any, stop: Stop) -> Any:
         job_id, location, pause = job.job_id, job.location, 0.05
         try:
             while job.state != "DONE":
-                stop.sleep(pause)
-                pause = min(pause * 1.5, 2)
-                job = self._find(job_id, location, stop)
+                self._await_end(job_id, location, stop)
+                if (job := self._find(job_id, location, stop)).state != "DONE":
+                    stop.sleep(pause)  # Holding failed.
+                    pause = min(pause * 1.5, _HOLD)
         except (StoppedError, TimedOutError, WarehouseError):
             self._cancel(job_id, location)
             # A cancel can come too late. If the write went through, say so rather than that it was stopped.

@@ -3,8 +3,8 @@
 The labels first say that a write has begun. A kill leaves them so, and the rows then count as unknown.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,9 +28,8 @@ class Overwrite:
     stamp: Stamp
     stop: Stop
 
-    @contextmanager
-    def of(self, table: Any, prepare: Edit, finish: Edit) -> Iterator[str]:
-        """The block runs the one job that writes the rows, with the tag that it is given."""
+    def run(self, table: Any, prepare: Edit, write: Callable[[str], object], finish: Edit) -> Any:
+        """`write` runs the one job that writes the rows, with the tag that it is given. Returns the table after it."""
         before = stamp_of(table)
         self._let_finish(before)
         latest = max(self.stamp.run_date, before.run_date) if before else self.stamp.run_date
@@ -44,9 +43,9 @@ class Overwrite:
                 self.stamp.require_to_follow(stamp_of(current))
             return [*prepare(current), *_label(current, writing)]
 
-        self.catalog.update(self.name, begin, self.stop)
+        self.catalog.update(self.name, begin, self.stop, known=table)
         try:
-            yield _tag(writing)
+            write(_tag(writing))
         except Exception as error:
             self._take_back(writing, before, error)
             raise
@@ -60,9 +59,10 @@ class Overwrite:
                 return _label(current, replace(writing, run_date=max(latest, now.run_date), version=version))
             return finish(current)
 
-        self.catalog.update(self.name, end, Stop())  # The rows are published by now, so a stop no longer applies.
+        written = self.catalog.update(self.name, end, Stop())  # The rows are published, so a stop no longer applies.
         if rivals:
             raise OvertakenError
+        return written
 
     def _let_finish(self, earlier: Stamp | None) -> None:
         """A killed run's job goes on in BigQuery, and would write its rows under this run's labels."""

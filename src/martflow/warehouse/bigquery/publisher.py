@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from martflow.planning.receipts import Flag, Stamp
+from martflow.planning.receipts import Flag, OvertakenError, Stamp
 from martflow.problems import WarehouseError
 from martflow.project.marts import Mart
 from martflow.sql.edits import has_declarations, is_ordered, last_statement_offset
-from martflow.sql.fields import Field, find_field
+from martflow.sql.fields import Field
 from martflow.sql.names import quoted
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, reference, stamp_of
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
@@ -22,14 +22,10 @@ from martflow.warehouse.bigquery.layout import (
 )
 from martflow.warehouse.bigquery.overwrite import Overwrite
 from martflow.warehouse.bigquery.policies import policies, refuse_to_lose_policies
-from martflow.warehouse.bigquery.transaction import transaction
-from martflow.warehouse.protocol import LEDGER_FIELDS, Increment, Query, Staged
+from martflow.warehouse.protocol import Query, Staged
 from martflow.warehouse.schema_change import (
     added_columns,
     breaking_changes,
-    is_widened,
-    refuse_to_lose_history,
-    refused_changes,
 )
 from martflow.warehouse.stop import Stop
 
@@ -46,21 +42,28 @@ class Publisher:
     def _query(self) -> Query:
         return Query(self.mart.sql, {"run_date": self.stamp.run_date}, self.mart.path)
 
-    def write_directly(self) -> int | None:
+    def write_directly(self, table: Any) -> int | None:
         """Runs the query straight into the table, if a dry run shows that it fits. Returns the row count, or None."""
         if has_declarations(self.mart.sql):
             return None  # A dry run tells no columns of a script.
         fields = fields_of(self.jobs.dry_run(Statement(self._query), self.stop).schema or ())
-        table, settings = self.catalog.get(self.mart.name, self.stop), self.mart.settings
+        settings = self.mart.settings
         laid_out = table and (table.time_partitioning or table.range_partitioning or table.clustering_fields)
         if (laid_out or settings.partition_by or settings.cluster_by) and is_ordered(self.mart.sql):
             return None  # BigQuery neither partitions nor clusters an ordered result.
         if table is None:
             return int(self._create(self._query, fields).num_rows or 0)
-        if _is_reordered(table, fields) or self._changes(table, fields):
+        if is_reordered(table, fields) or self._changes(table, fields):
             return None
-        self._overwrite(self._query, table, fields)
-        return int(getattr(self.catalog.get(self.mart.name, Stop()), "num_rows", 0) or 0)
+        return int(self._overwrite(self._query, table, fields).num_rows or 0)
+
+    def restamp(self, held: Any) -> None:
+        def edit(table: Any) -> list[str]:
+            if table.modified != held.modified:
+                raise OvertakenError
+            return apply_settings(table, self.mart, self.stamp)
+
+        self.catalog.update(self.mart.name, edit, self.stop, known=held)
 
     def replace_rows(self, staged: Staged, fields: Sequence[Field]) -> None:
         table = self.catalog.get(self.mart.name, self.stop)
@@ -68,61 +71,11 @@ class Publisher:
             self._create(self._select(staged, fields), fields)
         elif changes := self._changes(table, fields):
             self._replace_table(staged, table, fields, changes)
-        elif _is_reordered(table, fields) and not any(policies(self.jobs, self.mart, table, False, self.stop)):
+        elif is_reordered(table, fields) and not any(policies(self.jobs, self.mart, table, False, self.stop)):
             self._overwrite(self._select(staged, fields), table, fields, with_schema=True)
         else:
             old = fields_of(table.schema)
             self._overwrite(self._select(staged, [*old, *added_columns(old, fields)]), table, fields)
-
-    def add_rows(self, staged: Staged, fields: Sequence[Field], increment: Increment) -> None:
-        table = self.catalog.get(self.mart.name, self.stop)
-        ledger = self.catalog.get(increment.ledger, self.stop)
-        if ledger is None:
-            self._create_ledger(increment)
-        if self.stamp.lineage or (ledger and len(ledger.schema) < len(LEDGER_FIELDS)):
-            # In a sandbox, this also has the ledger expire with its table.
-            self.catalog.update(increment.ledger, lambda each: add_columns(each, LEDGER_FIELDS), self.stop)
-        if increment.forget_up_to:
-            # Once the table is there and stamped, a kill would leave the old dates looking like its own.
-            stale = f"run_date IS NOT NULL AND version <= {increment.forget_up_to}"
-            forget = Query(f"DELETE FROM {quoted(increment.ledger)} WHERE {stale}", path=self.mart.path)
-            self.jobs.run(Statement(forget), self.stop)
-        if table is None:
-            # A transaction holds no CREATE TABLE, so the table comes first, empty.
-            self.catalog.ensure_dataset(self.mart.name, self.stop)
-            self.jobs.run(self.empty_creation(fields), self.stop)
-        elif not increment.drop_rows and table.table_type != "VIEW":
-            self._alter_in_place(table, fields)
-        elif changes := self._changes(table, fields):
-            self._replace_table(staged, table, fields, changes)
-        elif _is_reordered(table, fields) and not any(policies(self.jobs, self.mart, table, False, self.stop)):
-            self._overwrite(self._select(staged, fields), table, fields, with_schema=True)
-        # Stamped first: from now on the table holds history, whatever happens next.
-        table = self.catalog.update(
-            self.mart.name,
-            lambda each: add_columns(each, fields) + apply_settings(each, self.mart, self._stamp_for(each, fields)),
-            self.stop,
-        )
-        script = transaction(staged, fields, increment, self.stamp, table)
-        texts = {"receipt": increment.receipt.as_text(), "beginning": increment.beginning.as_text()}
-        self.jobs.run(Statement(Query(script, texts, self.mart.path)), self.stop)
-
-    def _alter_in_place(self, table: Any, fields: Sequence[Field]) -> None:
-        """Each statement is whole by itself, and a run that finds it done leaves it out."""
-        stored = fields_of(table.schema)
-        refuse_to_lose_history(
-            self.mart, [*layout_changes(self.mart, table), *refused_changes(self.mart, stored, fields)]
-        )
-        pairs = [(old, find_field(fields, old.name)) for old in stored]
-        dropped = [f"DROP COLUMN {quoted(old.name)}" for old, new in pairs if new is None]
-        widened = [
-            f"ALTER COLUMN {quoted(old.name)} SET DATA TYPE {new.type}"
-            for old, new in pairs
-            if new and is_widened(old, new)
-        ]
-        for actions in filter(None, (widened, dropped)):
-            alter = f"ALTER TABLE {quoted(self.mart.name)} {', '.join(actions)}"
-            self.jobs.run(Statement(Query(alter, path=self.mart.path)), self.stop)
 
     def empty_creation(self, fields: Sequence[Field]) -> Statement:
         columns = ", ".join(f"{quoted(field.name)} {field.sql_type()}" for field in fields)
@@ -134,19 +87,6 @@ class Publisher:
         create = f"CREATE TABLE {quoted(self.mart.name)} {creation_clauses(self.mart, fields, self.stamp)} AS "
         return Statement(query, create, last_statement_offset(query.sql))
 
-    def _create_ledger(self, increment: Increment) -> None:
-        """Before the mart's own table, which would otherwise lay claim to a former ledger of the same name."""
-        former = increment.former_ledger
-        rows = (
-            f"SELECT run_date, version FROM {quoted(former)}"
-            if former
-            else "SELECT CAST(NULL AS DATE) AS run_date, CAST(0 AS INT64) AS version"
-        )
-        self.catalog.ensure_dataset(increment.ledger, self.stop)
-        rows = f"SELECT *, CAST(NULL AS STRING) AS receipt FROM ({rows})"
-        create = f"CREATE TABLE IF NOT EXISTS {quoted(increment.ledger)} AS {rows}"
-        self.jobs.run(Statement(Query(create, path=self.mart.path)), self.stop)
-
     def _changes(self, table: Any, fields: Sequence[Field]) -> list[str]:
         return list(layout_changes(self.mart, table)) or list(breaking_changes(fields_of(table.schema), fields))
 
@@ -157,7 +97,7 @@ class Publisher:
     def _stamp_for(self, table: Any, fields: Sequence[Field]) -> Stamp:
         return (
             replace(self.stamp, flags=self.stamp.flags | {Flag.REORDERED})
-            if _is_reordered(table, fields)
+            if is_reordered(table, fields)
             else self.stamp
         )
 
@@ -166,18 +106,21 @@ class Publisher:
         self.jobs.run(self.creation_from(query, fields), self.stop)
         return self._describe()
 
-    def _overwrite(self, query: Query, table: Any, fields: Sequence[Field], with_schema: bool = False) -> None:
+    def _overwrite(self, query: Query, table: Any, fields: Sequence[Field], with_schema: bool = False) -> Any:
         """One job, so readers see one version whole. Without `with_schema`, the table keeps all but its rows."""
-        with Overwrite(self.jobs, self.catalog, self.mart.name, self.stamp, self.stop).of(
+        options = {
+            "destination": reference(self.mart.name),
+            "create_disposition": "CREATE_NEVER",
+            "write_disposition": "WRITE_TRUNCATE" if with_schema else "WRITE_TRUNCATE_DATA",
+        }
+        return Overwrite(self.jobs, self.catalog, self.mart.name, self.stamp, self.stop).run(
             table,
             prepare=lambda each: [] if with_schema else add_columns(each, fields),
+            write=lambda tag: self.jobs.run(Statement(query), self.stop, tag, **options),
             finish=lambda each: apply_settings(
                 each, self.mart, self._stamp_for(each, fields), table if with_schema else None
             ),
-        ) as tag:
-            disposition = "WRITE_TRUNCATE" if with_schema else "WRITE_TRUNCATE_DATA"
-            destination = {"destination": reference(self.mart.name), "create_disposition": "CREATE_NEVER"}
-            self.jobs.run(Statement(query), self.stop, tag, write_disposition=disposition, **destination)
+        )
 
     def _replace_table(self, staged: Staged, table: Any, fields: Sequence[Field], changes: Sequence[str]) -> None:
         dropping = any(layout_changes(self.mart, table)) or loses_layout(table, fields)
@@ -231,6 +174,6 @@ class Publisher:
         return held if held and held.version > self.stamp.version else self.stamp
 
 
-def _is_reordered(table: Any, fields: Sequence[Field]) -> bool:
+def is_reordered(table: Any, fields: Sequence[Field]) -> bool:
     """Whether adding the new columns at its end would leave another order than the query's."""
     return [each.name.lower() for each in table.schema] != [each.name.lower() for each in fields[: len(table.schema)]]

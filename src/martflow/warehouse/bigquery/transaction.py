@@ -9,12 +9,14 @@ from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
 from martflow.warehouse.bigquery.catalog import fields_of, required_filter
-from martflow.warehouse.bigquery.jobs import OVERTAKEN
 from martflow.warehouse.protocol import Increment, Staged
 from martflow.warehouse.schema_change import as_stored
 
+REFUSED = "martflow: the new rows fail a check"
+
 
 def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, stamp: Stamp, target: Any) -> str:
+    """Each check rides on the statement that reads its columns anyway, and which changes no row without it."""
     table, source, ledger = quoted(staged.mart.name), quoted(staged.table), quoted(increment.ledger)
     replaced, stored = increment.replaced.replace(STAGED, source), fields_of(target.schema)
     if required := required_filter(target):
@@ -23,15 +25,18 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, s
     values = ", ".join(
         as_stored(f"s.{quoted(each.name)}", each, find_field(stored, each.name) or each) for each in fields
     )
-    version = f"(SELECT MAX(version) FROM {ledger})"
     adopted = f"UNNEST([{', '.join(map(days.literal, increment.adopted))}]) AS day"
-    guard = f"SELECT IF({version} = {increment.expected_version}, TRUE, ERROR('{OVERTAKEN}'))"
+
+    def checks(of_stored_rows: bool) -> list[str]:
+        chosen = (each for each in increment.checks if each.reads_stored_rows == of_stored_rows)
+        return [f"IF(EXISTS ({each.sql}), ERROR('{REFUSED}'), TRUE)" for each in chosen]
+
     statements = [
         "BEGIN TRANSACTION",
-        *([] if increment.expected_version is None else [guard]),
-        f"DELETE FROM {table} AS t WHERE {replaced}",
-        f"INSERT INTO {table} ({names}) SELECT {values} FROM {source} AS s",
         *increment.ledger_statements(ledger, stamp.run_date, "@receipt", "@beginning", adopted),
+        f"DELETE FROM {table} AS t WHERE {' AND '.join([replaced, *checks(True)])}",
+        f"INSERT INTO {table} ({names}) SELECT {values} FROM {source} AS s "
+        f"WHERE {' AND '.join(checks(False)) or 'TRUE'}",
         "COMMIT TRANSACTION",
     ]
     return "; ".join(statements)

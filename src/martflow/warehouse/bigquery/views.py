@@ -3,13 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
+from martflow.planning.receipts import Flag, Stamp
 from martflow.problems import Location, Problem, WarehouseError
 from martflow.sql.edits import code_of, last_statement_offset, with_project, without_terminator
 from martflow.sql.fields import Field
 from martflow.sql.names import quoted
 from martflow.sql.references import analyse
 from martflow.warehouse.bigquery.api import RefusedError
-from martflow.warehouse.bigquery.catalog import fields_of
+from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.bigquery.layout import apply_settings, creation_clauses, layout_changes
 from martflow.warehouse.bigquery.policies import policies, refuse_to_lose_policies
@@ -18,8 +19,8 @@ from martflow.warehouse.protocol import NeedsPartitionFilterError, Query
 
 
 class ViewPublisher(Publisher):
-    def publish(self) -> None:
-        table, fields = self.catalog.get(self.mart.name, self.stop), self._columns()
+    def publish(self, table: Any) -> None:
+        fields = self._columns()
         if table is None:
             self._create_view()
         elif table.table_type != "VIEW":
@@ -32,6 +33,11 @@ class ViewPublisher(Publisher):
             self._redefine(table)
         elif fields and _types(fields) != _types(fields_of(table.schema)):
             self._renew_columns(table)
+        elif (held := stamp_of(table)) and _vouches_for(held) == _vouches_for(self.stamp):
+            self.catalog.update(
+                self.mart.name, lambda each: apply_settings(each, self.mart, stamp_of(each) or held), self.stop, table
+            )
+            return
         self._describe(like=table)
 
     def creation(self) -> Statement:
@@ -81,6 +87,10 @@ class ViewPublisher(Publisher):
         except WarehouseError as error:
             message = f"the view still lists its earlier columns: {error.message}"
             self.jobs.charge.warnings.append(Problem(Location(self.mart.path), message))
+
+
+def _vouches_for(stamp: Stamp) -> tuple[object, ...]:
+    return stamp.mode, stamp.definition, stamp.basis, stamp.lineage, Flag.REORDERED in stamp.flags
 
 
 def _types(fields: tuple[Field, ...]) -> list[tuple[str, str]]:

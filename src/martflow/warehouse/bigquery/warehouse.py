@@ -4,12 +4,13 @@ import json
 import re
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
+from itertools import zip_longest
 from typing import Any, ClassVar
 
-from martflow.planning.receipts import Stamp, version_at
+from martflow.planning.receipts import Stamp
 from martflow.problems import CannotStartError, WarehouseError, did_you_mean
 from martflow.project.marts import Mart
 from martflow.project.placement import Placement
@@ -18,19 +19,20 @@ from martflow.sql.edits import has_declarations, is_ordered, last_statement_offs
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.bigquery.api import RefusedError, make_client
-from martflow.warehouse.bigquery.catalog import Catalog, fields_of, partition_column, required_filter, stamp_of
+from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
 from martflow.warehouse.bigquery.datasets import Datasets
+from martflow.warehouse.bigquery.increments import IncrementPublisher
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import add_columns, label_option
 from martflow.warehouse.bigquery.publisher import Publisher
 from martflow.warehouse.bigquery.routines import Routines
 from martflow.warehouse.bigquery.views import ViewPublisher
 from martflow.warehouse.protocol import (
+    LEDGER_FIELDS,
     LOOKUPS_AT_ONCE,
     Charge,
     Estimate,
     Increment,
-    LedgerRow,
     Query,
     Rows,
     Staged,
@@ -40,6 +42,7 @@ from martflow.warehouse.stop import Stop
 
 STAGED_LIFETIME = timedelta(days=7)
 _BATCH_BYTES = 900_000
+_READERS: dict[str, Callable[[str], object]] = {"DATE": date.fromisoformat, "INT64": int, "STRING": str}
 
 
 @dataclass(frozen=True)
@@ -96,25 +99,14 @@ class BigQueryWarehouse:
         if self._is_function(name):
             return Routines(self.jobs, self.catalog).describe(name, stop)
         table = self.catalog.get(name, stop)
-        if table is None:
-            return None
-        partitioned, is_view = bool(partition_column(table)), table.table_type == "VIEW"
-        modified = table.modified if table.table_type == "TABLE" else None
-        return TableInfo(
-            fields_of(table.schema), stamp_of(table), partitioned, required_filter(table), is_view, modified
-        )
+        return info_of(table) if table else None
 
-    def version_of(self, source: TableName, stop: Stop) -> str | None:
-        table = self.catalog.get(source, stop)
-        if table is None or table.table_type != "TABLE" or table.streaming_buffer or table.modified is None:
-            return None
-        return str(version_at(table.modified))
-
-    def ledger_rows(self, ledger: TableName, stop: Stop) -> list[LedgerRow] | None:
-        rows = self.catalog.cells(ledger, stop)
-        if rows is None:
-            return None
-        return [(day and date.fromisoformat(day), int(version), next(iter(rest), None)) for day, version, *rest in rows]
+    def small_table(self, name: TableName, fields: Sequence[Field], stop: Stop) -> list[tuple[Any, ...]] | None:
+        # A ledger of the first format lacks a column, and asking for that by name would be refused.
+        rows = self.catalog.cells(name, stop, columns=() if fields == LEDGER_FIELDS else [each.name for each in fields])
+        readers = [_READERS[each.type] for each in fields]
+        typed = (tuple(cell and read(cell) for read, cell in zip_longest(readers, row)) for row in rows or ())
+        return None if rows is None else list(typed)
 
     def explain_missing(self, name: TableName) -> str:
         label = self.project.label
@@ -161,36 +153,40 @@ class BigQueryWarehouse:
         self.catalog.ensure_dataset(table, stop)
         self.jobs.run(_staging(table, Query(mart.sql, {"run_date": run_date}, mart.path)), stop)
         created = self.catalog.get(table, stop)
-        return Staged(mart, table, (created and created.num_rows) or 0, f"for {STAGED_LIFETIME.days} days")
+        if created is None:
+            raise WarehouseError(f"the staged rows in {table} are gone. Run again.")
+        return Staged(mart, table, created.num_rows or 0, f"for {STAGED_LIFETIME.days} days", info_of(created))
 
     def publish(self, staged: Staged, stamp: Stamp, increment: Increment | None, stop: Stop) -> None:
-        info = self.describe(staged.table, stop)
-        if info is None:
-            raise WarehouseError(f"the staged rows in {staged.table} are gone. Run again.")
-        publisher = Publisher(self.jobs, self.catalog, staged.mart, stamp, stop)
+        assert staged.info
+        publisher = IncrementPublisher(self.jobs, self.catalog, staged.mart, stamp, stop)
         # Transactions on one table abort each other, so those of this process take turns.
         with self._locks.setdefault(staged.mart.name, threading.Lock()):
             if increment:
-                publisher.add_rows(staged, info.fields, increment)
+                publisher.add_rows(staged, staged.info.fields, increment)
             else:
-                publisher.replace_rows(staged, info.fields)
+                publisher.replace_rows(staged, staged.info.fields)
         self.catalog.drop(staged.table)
 
     def _is_function(self, name: TableName) -> bool:
         return any(name in (each.name, self.placement.written(each.name)) for each in self.project.functions)
 
-    def build(self, mart: Mart, stamp: Stamp, stop: Stop) -> int | None:
+    def build(self, mart: Mart, stamp: Stamp, held: TableInfo | None, stop: Stop) -> int | None:
+        table = held.resource if held else None
         if mart.function:
             Routines(self.jobs, self.catalog).publish(mart, stamp, stop)
             return None
         if not mart.mode.stores_rows:
-            ViewPublisher(self.jobs, self.catalog, mart, stamp, stop).publish()
+            ViewPublisher(self.jobs, self.catalog, mart, stamp, stop).publish(table)
             return None
-        if (rows := Publisher(self.jobs, self.catalog, mart, stamp, stop).write_directly()) is not None:
+        if (rows := Publisher(self.jobs, self.catalog, mart, stamp, stop).write_directly(table)) is not None:
             return rows
         staged = self.stage(mart, stamp.run_date, stop)
         self.publish(staged, stamp, None, stop)
         return staged.rows
+
+    def restamp(self, mart: Mart, stamp: Stamp, held: TableInfo, stop: Stop) -> None:
+        Publisher(self.jobs, self.catalog, mart, stamp, stop).restamp(held.resource)
 
     def clone(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         self.catalog.ensure_dataset(name, stop)

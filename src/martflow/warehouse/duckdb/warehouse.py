@@ -14,7 +14,8 @@ from typing import Any, ClassVar
 
 import duckdb
 
-from martflow.planning.receipts import Stamp
+from martflow.modes.table import Table
+from martflow.planning.receipts import OvertakenError, Stamp
 from martflow.problems import CannotStartError, Problem, WarehouseError, did_you_mean
 from martflow.project.files import state_folder
 from martflow.project.marts import Mart
@@ -39,10 +40,8 @@ from martflow.warehouse.duckdb.syntax import (
 )
 from martflow.warehouse.duckdb.translate import translate
 from martflow.warehouse.protocol import (
-    LEDGER_FIELDS,
     Charge,
     Increment,
-    LedgerRow,
     MissingTableError,
     Query,
     Rows,
@@ -94,34 +93,35 @@ class DuckDBWarehouse:
     def describe(self, name: TableName, stop: Stop, with_fields: bool = True) -> TableInfo | None:
         self._data.load(name, stop)
         entry = self.database.entry(name)
-        if entry is None or not with_fields:
-            modified = self._data.modified(name) if entry and entry.copy_of else None
-            return TableInfo((), entry.stamp, is_view=entry.kind == "VIEW", modified=modified) if entry else None
+        if entry is None:
+            return None
+        content = entry.copy_of or (
+            entry.stamp.receipt_label if entry.stamp and entry.stamp.mode == Table.name else None
+        )
+        version = content and hashlib.sha256(content.encode()).hexdigest()[:10]
+        info = TableInfo((), entry.stamp, is_view=entry.kind == "VIEW", version=version)
+        if not with_fields:
+            return replace(info, modified=self._data.modified(name)) if entry.copy_of else info
         with self.database.cursor(stop) as cursor:
             try:
                 relation = cursor.sql(f"SELECT * FROM {qualified(name)}")
             except (duckdb.BinderException, duckdb.CatalogException):
-                return TableInfo((), entry.stamp, is_view=True)  # A view whose parents have changed.
-            return TableInfo(
-                tuple(map(field_of, relation.columns, relation.types)), entry.stamp, is_view=entry.kind == "VIEW"
-            )
+                return info  # A view whose parents have changed.
+            return replace(info, fields=tuple(map(field_of, relation.columns, relation.types)))
 
     def sources_behind(self, view: TableName) -> list[TableName]:
         project, node = self._project, self._views.get(view, str(view))
         behind = project.through_views(node, project.graph) if project.is_view(node) else ()
         return [project.sources[each].name for each in behind if each in project.sources]
 
-    def version_of(self, source: TableName, stop: Stop) -> str | None:
-        self._data.load(source, stop)
-        entry = self.database.entry(source)
-        return hashlib.sha256(entry.copy_of.encode()).hexdigest()[:10] if entry and entry.copy_of else None
-
-    def ledger_rows(self, ledger: TableName, stop: Stop) -> list[LedgerRow] | None:
-        if self.database.entry(ledger) is None:
+    def small_table(self, name: TableName, fields: Sequence[Field], stop: Stop) -> list[tuple[Any, ...]] | None:
+        if self.database.entry(name) is None:
             return None
         with self.database.cursor(stop) as cursor:
-            rows = cursor.execute(f"SELECT * FROM {qualified(ledger)}").fetchall()
-        return rows if len(rows[0]) == len(LEDGER_FIELDS) else [(day, version, None) for day, version in rows]
+            wanted = ", ".join(literal(each.name) for each in fields)
+            rows = cursor.execute(f"SELECT COLUMNS(lambda each: each IN ({wanted})) FROM {qualified(name)}").fetchall()
+        lacking = (None,) * (len(fields) - len(rows[0])) if rows else ()
+        return [row + lacking for row in rows] if lacking else rows
 
     def explain_missing(self, name: TableName) -> str:
         label = self._project.label
@@ -170,16 +170,23 @@ class DuckDBWarehouse:
             with self.database.cursor(Stop()) as cursor:
                 self.database.rename(cursor, staged.table, Entry(name, _kind(staged.mart), stamp=stamp))
             return
+        increment.run_checks(lambda query: self.query(query, stop))
         with self._locks.setdefault(name, threading.Lock()), self.database.cursor(stop) as cursor:
             new, old = self.describe(staged.table, stop), self.describe(name, stop)
             apply_increment(
                 self.database, cursor, staged, stamp, increment, new.fields if new else (), old.fields if old else None
             )
 
-    def build(self, mart: Mart, stamp: Stamp, stop: Stop) -> int | None:
+    def build(self, mart: Mart, stamp: Stamp, held: TableInfo | None, stop: Stop) -> int | None:
         staged = self.stage(mart, stamp.run_date, stop)
         self.publish(staged, stamp, None, stop)
         return staged.rows
+
+    def restamp(self, mart: Mart, stamp: Stamp, held: TableInfo, stop: Stop) -> None:
+        if (entry := self.database.entry(mart.name)) is None or entry.stamp != held.stamp:
+            raise OvertakenError
+        with self.database.cursor(stop) as cursor, self.database.changing(cursor, replace(entry, stamp=stamp), False):
+            pass
 
     def clone(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         if (original := self.database.entry(source)) is None:

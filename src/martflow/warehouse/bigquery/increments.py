@@ -1,0 +1,109 @@
+"""Adds a date's rows to a mart's history, once its table and its ledger are ready for them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from martflow.planning.receipts import OvertakenError
+from martflow.sql.fields import Field, find_field
+from martflow.sql.names import quoted
+from martflow.warehouse.bigquery.api import RefusedError
+from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
+from martflow.warehouse.bigquery.jobs import Statement
+from martflow.warehouse.bigquery.layout import add_columns, apply_settings, layout_changes
+from martflow.warehouse.bigquery.policies import policies
+from martflow.warehouse.bigquery.publisher import Publisher, is_reordered
+from martflow.warehouse.bigquery.transaction import REFUSED, transaction
+from martflow.warehouse.protocol import LEDGER_FIELDS, Increment, Query, Rows, Staged
+from martflow.warehouse.schema_change import is_widened, refuse_to_lose_history, refused_changes
+
+
+class IncrementPublisher(Publisher):
+    def add_rows(self, staged: Staged, fields: Sequence[Field], increment: Increment) -> None:
+        table, ledger = (self.catalog.get(name, self.stop) for name in (self.mart.name, increment.ledger))
+        is_routine = self._takes_as_it_is(table, fields) and not (increment.drop_rows or increment.forget_up_to)
+        if not is_routine:  # What follows is outside the transaction, so a check within it would come too late.
+            increment.run_checks(self._rows)
+            increment = replace(increment, checks=())
+        self._prepare_ledger(ledger, increment)
+        if not is_routine:
+            self._prepare_table(table, staged, fields, increment)
+        # Stamped first: from now on the table holds history, whatever happens next.
+        table = self.catalog.update(
+            self.mart.name,
+            lambda each: add_columns(each, fields) + apply_settings(each, self.mart, self._stamp_for(each, fields)),
+            self.stop,
+            known=table if is_routine else None,
+        )
+        script = transaction(staged, fields, increment, self.stamp, table)
+        texts = {"receipt": increment.receipt.as_text(), "beginning": increment.beginning.as_text()}
+        try:
+            self.jobs.run(Statement(Query(script, texts, self.mart.path)), self.stop)
+        except RefusedError as error:
+            if REFUSED not in error.message:
+                raise
+            increment.run_checks(self._rows)  # For the message.
+            raise OvertakenError from None
+
+    def _rows(self, query: Query) -> Rows:
+        return self.jobs.rows(query, self.stop)
+
+    def _takes_as_it_is(self, table: Any, fields: Sequence[Field]) -> bool:
+        if not (held := table and stamp_of(table)) or any(layout_changes(self.mart, table)):
+            return False
+        old, new = ({(each.name, each.sql_type()) for each in side} for side in (fields_of(table.schema), fields))
+        return old == new and (held.mode, held.lineage) == (self.stamp.mode, self.stamp.lineage)
+
+    def _prepare_ledger(self, ledger: Any, increment: Increment) -> None:
+        if ledger is None:
+            self._create_ledger(increment)
+        if self.stamp.lineage or (ledger and len(ledger.schema) < len(LEDGER_FIELDS)):
+            # In a sandbox, this also has the ledger expire with its table.
+            self.catalog.update(increment.ledger, lambda each: add_columns(each, LEDGER_FIELDS), self.stop, ledger)
+        if increment.forget_up_to:
+            # Once the table is there and stamped, a kill would leave the old dates looking like its own.
+            stale = f"run_date IS NOT NULL AND version <= {increment.forget_up_to}"
+            forget = Query(f"DELETE FROM {quoted(increment.ledger)} WHERE {stale}", path=self.mart.path)
+            self.jobs.run(Statement(forget), self.stop)
+
+    def _create_ledger(self, increment: Increment) -> None:
+        """Before the mart's own table, which would otherwise lay claim to a former ledger of the same name."""
+        former = increment.former_ledger
+        rows = (
+            f"SELECT run_date, version FROM {quoted(former)}"
+            if former
+            else "SELECT CAST(NULL AS DATE) AS run_date, CAST(0 AS INT64) AS version"
+        )
+        self.catalog.ensure_dataset(increment.ledger, self.stop)
+        rows = f"SELECT *, CAST(NULL AS STRING) AS receipt FROM ({rows})"
+        create = f"CREATE TABLE IF NOT EXISTS {quoted(increment.ledger)} AS {rows}"
+        self.jobs.run(Statement(Query(create, path=self.mart.path)), self.stop)
+
+    def _prepare_table(self, table: Any, staged: Staged, fields: Sequence[Field], increment: Increment) -> None:
+        if table is None:
+            # A transaction holds no CREATE TABLE, so the table comes first, empty.
+            self.catalog.ensure_dataset(self.mart.name, self.stop)
+            self.jobs.run(self.empty_creation(fields), self.stop)
+        elif not increment.drop_rows and table.table_type != "VIEW":
+            self._alter_in_place(table, fields)
+        elif changes := self._changes(table, fields):
+            self._replace_table(staged, table, fields, changes)
+        elif is_reordered(table, fields) and not any(policies(self.jobs, self.mart, table, False, self.stop)):
+            self._overwrite(self._select(staged, fields), table, fields, with_schema=True)
+
+    def _alter_in_place(self, table: Any, fields: Sequence[Field]) -> None:
+        """Each statement is whole by itself, and a run that finds it done leaves it out."""
+        stored = fields_of(table.schema)
+        refuse_to_lose_history(
+            self.mart, [*layout_changes(self.mart, table), *refused_changes(self.mart, stored, fields)]
+        )
+        pairs = [(old, find_field(fields, old.name)) for old in stored]
+        dropped = [f"DROP COLUMN {quoted(old.name)}" for old, new in pairs if new is None]
+        widened = [
+            f"ALTER COLUMN {quoted(old.name)} SET DATA TYPE {new.type}"
+            for old, new in pairs
+            if new and is_widened(old, new)
+        ]
+        for actions in filter(None, (widened, dropped)):
+            alter = f"ALTER TABLE {quoted(self.mart.name)} {', '.join(actions)}"
+            self.jobs.run(Statement(Query(alter, path=self.mart.path)), self.stop)
