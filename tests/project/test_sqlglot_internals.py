@@ -45,6 +45,11 @@ def test_without_implicit_unnest_and_with_quoted_table_no_table_is_lost():
     assert tables("SELECT 1 FROM d.sales, `sales.targets`") == [("p.d.sales", 15), ("p.sales.targets", 24)]
 
 
+def test_without_array_constructors_only_the_keyword_makes_an_array():
+    query = parse_script("SELECT list[0], t.array[0], `array`[0], ARRAY[0], ARRAY<INT64>[0]", "m.sql").query
+    assert [isinstance(each, exp.Bracket) for each in query.expressions] == [True, True, True, False, False]
+
+
 def test_quoted_column_marks_a_column_after_a_name_in_backticks():
     assert traced("SELECT `d.t`.n FROM `d.t`").problems == ()
     assert traced("SELECT d.t.n FROM d.t").problems != ()

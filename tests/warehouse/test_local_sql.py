@@ -46,7 +46,12 @@ def cases(outcome):
 @pytest.fixture(scope="module")
 def warehouse(tmp_path_factory):
     folder = Folder(tmp_path_factory.mktemp("local") / "project").write(
-        {"sql/shop/orders.sql": ORDERS, "data/stats/orders.csv": "orders\n7\n"}
+        {
+            "sql/shop/orders.sql": ORDERS,
+            "data/stats/orders.csv": "orders\n7\n",
+            "data/pairs/a.jsonl": '{"s": {"x": 1, "y": 2}, "list": [{"x": 1, "y": 2}]}',
+            "data/pairs/b.jsonl": '{"s": {"y": 1, "x": 2}, "list": [{"y": 1, "x": 2}]}',
+        }
     )
     with folder.warehouse() as opened:
         opened.build(folder.load().marts["shop-prod.shop.orders"], Stamp("table", DAY), Stop())
@@ -144,13 +149,12 @@ class RecordingCatalog:
 
 def test_a_schema_is_looked_up_only_when_a_rule_needs_it_and_then_once():
     catalog = RecordingCatalog()
-    joined = "FROM raw.a AS a JOIN raw.b AS b USING (id) WHERE a.id > 0 GROUP BY id ORDER BY total"
-    translate(Query(f"SELECT id, SUM(a.amount) * 2 AS total, COUNT(*) + 1 AS n {joined}"), "p", catalog)
+    rows = "FROM raw.a AS a WHERE a.id > 0 GROUP BY id ORDER BY total"
+    translate(Query(f"SELECT id, SUM(a.amount) * 2 AS total, COUNT(*) + 1 AS n {rows}"), "p", catalog)
     translate(Query("SELECT * FROM raw.a"), "p", catalog)
-    translate(Query("SELECT id FROM raw.a UNION ALL SELECT id FROM raw.b WHERE amount IS NULL"), "p", catalog)
-    translate(Query("SELECT COALESCE(a.id, 0) AS id FROM raw.a a JOIN raw.b b ON a.id = b.id"), "p", catalog)
+    translate(Query("SELECT COALESCE(id, 0) AS id FROM raw.a WHERE amount IS NULL"), "p", catalog)
     assert catalog.looked_up == []
-    translate(Query(f"SELECT id, SUM(a.amount) / SUM(a.id) AS total {joined}"), "p", catalog)
+    translate(Query(f"SELECT id, SUM(a.amount) / SUM(a.id) AS total {rows}"), "p", catalog)
     assert catalog.looked_up == [TableName("p", "raw", "a")]
 
 

@@ -57,6 +57,8 @@ class _TooDeepError(Exception):
 class _Parser(BigQueryParser):
     # sqlglot's guess at array paths loses real tables; references.py decides by scope instead.
     SUPPORTS_IMPLICIT_UNNEST: ClassVar[bool] = False
+    # It would read `list[0]` and `t.array[0]` as new arrays.
+    ARRAY_CONSTRUCTORS: ClassVar[dict[str, Any]] = {}
 
     temp_functions: frozenset[str] = frozenset()
     rereads_left = 0
@@ -114,7 +116,7 @@ def parse_script(text: str, path: str) -> Script:
     pipe = next(pipes, None) if "|>" in text else None
     trees: list[exp.Expr] = []
     for statement in statements:
-        tree = _parse_statement(parser, _without_last_commas(statement), text, path)
+        tree = _parse_statement(parser, _without_spare_words(statement), text, path)
         if isinstance(tree, exp.Create):
             parser.temp_functions |= {tree.this.this.name.lower()}
         # For a pipe, sqlglot puts one node in both the SELECT list and GROUP BY. A copy has two.
@@ -173,10 +175,19 @@ def _misplaced(statements: Sequence[Sequence[Token]]) -> list[tuple[int, str]]:
     return mistakes
 
 
-def _without_last_commas(tokens: list[Token]) -> list[Token]:
-    """sqlglot takes `(SELECT 1,)` for a struct."""
-    closed = (TokenType.COMMA, TokenType.R_PAREN)
-    return [*(one for one, other in pairwise(tokens) if (one.token_type, other.token_type) != closed), tokens[-1]]
+def _without_spare_words(tokens: list[Token]) -> list[Token]:
+    """Those that sqlglot misreads, and that change no name or type. BigQuery gets the text as it was written."""
+    spare = set[int]()
+    for index, (one, other) in enumerate(pairwise(tokens)):
+        kinds = (one.token_type, other.token_type)
+        is_last_comma = kinds == (TokenType.COMMA, TokenType.R_PAREN)  # `(SELECT 1,)` would be a struct.
+        opens_array = kinds == (TokenType.ARRAY, TokenType.L_BRACKET) and tokens[index - 1].token_type != TokenType.DOT
+        if is_last_comma or opens_array:
+            spare.add(index)
+        elif kinds[1] == TokenType.DOT and one.text.upper() == "SAFE":
+            following = " ".join(token.text.upper() for token in tokens[index + 2 : index + 6])
+            spare |= {index, index + 1} if re.fullmatch(r"NET \. \w+ \(", following) else set()
+    return [token for index, token in enumerate(tokens) if index not in spare]
 
 
 def _parse_statement(parser: _Parser, tokens: list[Token], text: str, path: str) -> exp.Expr:

@@ -27,5 +27,13 @@ same:
   STRUCT(STRUCT(qty, NULL) AS a) = STRUCT(STRUCT(3, NULL) AS b): BOOL NULL
   ('A', 1.5) IN UNNEST(items): BOOL True
   ship IN UNNEST(ARRAY(SELECT AS STRUCT ship.pref AS x, ship.due AS y)): BOOL True
+  SELECT COUNT(*) FROM pairs.a JOIN pairs.b ON a.s = b.s AND a.s IN UNNEST(b.list): INT64 1
+  SELECT COUNT(*) FROM pairs.a JOIN pairs.a AS b USING (s): INT64 1
+  SELECT SUM(s.x) FROM (SELECT s FROM pairs.a UNION ALL SELECT s FROM pairs.b): INT64 2
+  SELECT SUM(list[0].x) FROM (SELECT list FROM pairs.a UNION ALL SELECT list FROM pairs.b): INT64 2
+  SELECT (a.list || b.list)[1].x FROM pairs.a, pairs.b: INT64 1
+  SELECT (a.list || [STRUCT(5 AS y, 6 AS x)] || b.list)[1].x FROM pairs.a, pairs.b: INT64 5
 refused:
+  SELECT 1 FROM pairs.a JOIN pairs.b USING (s): Join with ON
+  SELECT v FROM (SELECT a.s AS p, b.s AS q FROM pairs.a, pairs.b) UNPIVOT (v FOR n IN (p, q)): an UNPIVOT of structs
   STRUCT(1 AS a, 2 AS a): two fields

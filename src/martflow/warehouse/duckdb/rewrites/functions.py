@@ -42,6 +42,8 @@ def call(node: exp.Anonymous, w: Writer) -> str | None:
     if form and not (isinstance(holder, exp.Dot) and node.arg_key == "expression"):
         if "TRY" in form and node.expressions[0].find(exp.AggFunc, exp.Window, exp.Query):
             w.refuse(node, f"{name.upper()} around an aggregate or a subquery", "Use SAFE_DIVIDE or SAFE_CAST.")
+        if "TRY" in form and any(each.name.upper() == "ERROR" for each in node.expressions[0].find_all(exp.Anonymous)):
+            w.refuse(node, f"{name.upper()} around ERROR", _ON_BIGQUERY)
         return form.format(*(fitted(each, w) or w.sql(each) for each in node.expressions))
     if isinstance(holder, exp.Table):
         w.refuse(node, f"the table function {'.'.join(part.name for part in holder.parts)}", _ON_BIGQUERY)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sqlglot import exp
 
-from martflow.sql.syntax import output_name
 from martflow.warehouse.duckdb.query_types import SHARDS, Output, fits_itself
 from martflow.warehouse.duckdb.rewrites.casts import converted
 from martflow.warehouse.duckdb.rewrites.registry import rule
@@ -19,10 +18,9 @@ def combine(node: exp.SetOperation, w: Writer) -> str | None:
         return None
     if node.args.get("by_name"):
         return _with_sides(node, _by_name(node, w), w)
-    if w.kinds & {exp.Struct, exp.Tuple} or _may_mix(node):
-        columns, right = w.types.columns(node), w.types.columns(node.right)
-        if not any(map(w.types.has_unknown_columns, (node, node.right))) and any(map(_is_misnamed, right, columns)):
-            w.put(node.right, _arranged(node.right, right, range(len(right)), columns, w))
+    columns, right = w.types.columns(node), w.types.columns(node.right)
+    if not any(map(w.types.has_unknown_columns, (node, node.right))) and any(map(_is_misnamed, right, columns)):
+        w.put(node.right, _arranged(node.right, right, range(len(right)), columns, w))
     if isinstance(inner := node.left.unnest(), exp.SetOperation) and w.is_rewritten(inner):
         # sqlglot writes a chain in one go, and would not see that a link of it is rewritten.
         return _with_sides(node, [w.text(node.left), w.text(node.right)], w)
@@ -46,12 +44,6 @@ def _by_name(node: exp.SetOperation, w: Writer) -> Iterator[str]:
     for side, own in ((node.left, left), (node.right, right)):
         numbers = {each.name.lower(): number for number, each in enumerate(own)}
         yield _arranged(side, own, [numbers.get(each.name.lower()) for each in columns], columns, w)
-
-
-def _may_mix(node: exp.SetOperation) -> bool:
-    """Sides that list the same columns are taken to be alike, which spares the commonest union its schemas."""
-    left, right = ([output_name(item).lower() for item in side.selects] for side in (node.left, node.right))
-    return left != right or "" in left or "*" in left or not isinstance(node, exp.Union)
 
 
 def _is_misnamed(given: Output, wanted: Output) -> bool:

@@ -5,6 +5,7 @@ from sqlglot import exp
 from martflow.sql import types as t
 from martflow.warehouse.duckdb.conversions import as_text
 from martflow.warehouse.duckdb.rewrites.registry import rule
+from martflow.warehouse.duckdb.rewrites.structs import by_position
 from martflow.warehouse.duckdb.snippets import cast, isolated, using
 from martflow.warehouse.duckdb.writer import Writer
 
@@ -68,7 +69,9 @@ def trim(node: exp.Trim, w: Writer) -> str | None:
 def concatenate(node: exp.Expr, w: Writer) -> str:
     def piece(each: exp.Expr) -> str:
         kind = w.type(each)
-        return w.sql(each) if kind in (t.BYTES, t.UNKNOWN, t.NULL) or kind.parts else as_text(w.sql(each), kind)
+        if kind.parts:
+            return by_position(each, w.types.of(node), w)
+        return w.sql(each) if kind in (t.BYTES, t.UNKNOWN, t.NULL) else as_text(w.sql(each), kind)
 
     joined = f"({' || '.join(map(piece, node.iter_expressions()))})"
     has_null = any(isinstance(each, exp.Null) for each in node.iter_expressions())

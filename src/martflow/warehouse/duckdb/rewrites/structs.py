@@ -1,5 +1,7 @@
 """Structs meet by position in BigQuery, and by name in DuckDB."""
 
+from collections.abc import Iterable
+
 from sqlglot import exp
 
 from martflow.sql import types as t
@@ -73,8 +75,6 @@ def compare(node: exp.Expr, w: Writer) -> str | None:
     """(a, NULL) = (a, NULL) is NULL, field by field. DuckDB says true."""
     if isinstance(node.parent, exp.Pivot) or any(map(_is_scalar, node.iter_expressions())):
         return None
-    if not w.kinds & {exp.Struct, exp.Tuple} and isinstance(node.find_ancestor(exp.Join, exp.Select), exp.Join):
-        return None  # Every join would pay for two schemas.
     kind = w.types.of(node.this)
     if kind.name != "STRUCT":
         return None
@@ -102,6 +102,25 @@ def compare(node: exp.Expr, w: Writer) -> str | None:
 
     equal = using(body, w.sql(node.this), *map(w.sql, others))
     return f"(NOT ({equal}))" if isinstance(node, exp.NEQ) else f"({equal})"
+
+
+@rule(exp.Join)
+def shared_columns(node: exp.Join, w: Writer) -> None:
+    for key in node.args.get("using") or ():
+        sides = [w.types.star(side).named(key.name) for side in w.types.scopes.frames[id(node)].inputs]
+        if _differ_in_names(kind for side in sides for kind in side):
+            w.refuse(key, f"USING ({key.name}), whose fields have other names on each side", "Join with ON.")
+
+
+@rule(exp.Pivot)
+def stacked_columns(node: exp.Pivot, w: Writer) -> None:
+    sets = [list(each.find_all(exp.Column, bfs=False)) for each in node.args["fields"][0].expressions]
+    if node.unpivot and any(_differ_in_names(map(w.types.of, columns)) for columns in zip(*sets, strict=False)):
+        w.refuse(node, "an UNPIVOT of structs whose fields have other names", "CAST them to one type.")
+
+
+def _differ_in_names(kinds: Iterable[t.Type]) -> bool:
+    return len({tuple(names) for names in map(field_names, kinds) if names}) > 1
 
 
 def _equal(x: str, left: t.Type, y: str, right: t.Type) -> str:
