@@ -21,6 +21,7 @@ OURS = ["shop-prod.marts", "shop-prod.martflow", "shop-prod.martflow_staging"]
 def admin(folder, stand_in):
     folder.settings(bigquery_target(stand_in.url) + '\nbilling_project = "who-pays"')
     folder.marts(m="SELECT n FROM raw.t, `raw.shard_*`").write({"sql/m.yml": "mode: merge\nunique_key: n"})
+    folder.marts(f="CREATE FUNCTION marts.f() AS (1)")
     client = stand_in.admin("shop-prod")
     client.query(
         "CREATE SCHEMA raw; CREATE TABLE raw.t AS SELECT 1 AS n; CREATE TABLE raw.shard_1 AS SELECT 1 AS k"
@@ -57,6 +58,7 @@ def test_it_builds_every_mode_and_leaves_nothing_behind(folder, stand_in, admin,
     assert [checks[name] for name in checks if name.startswith("trial build")] == ["passed"] * 6
     assert (result.code, [name for name in checks if checks[name] == "failed"]) == (1, ["Prefect API"]), result.stderr
     assert (contents(admin), admin.get_table("marts.m").etag) == before
+    assert not stand_in.routines
     assert not any(".marts.m`" in each.sql for each in stand_in.statements)
     assert sum(len({table for table, _ in each.billed_columns}) for each in stand_in.statements) < 200  # 10 MB each
 
@@ -64,7 +66,7 @@ def test_it_builds_every_mode_and_leaves_nothing_behind(folder, stand_in, admin,
 @pytest.mark.usefixtures("one_case")
 def test_each_permission_that_is_withheld_is_named_with_its_grant(folder, stand_in, admin):
     documented_ones = documented("the marts' datasets") | documented("the billing project")
-    for permission in (each for each in documented_ones if not each.startswith("routines.")):  # It makes no function.
+    for permission in documented_ones:
         stand_in.access.withheld = {permission}
         named = [
             message

@@ -1,6 +1,6 @@
 """Proves each permission by using it. BigQuery's own test of permissions knows no datasets, and may fail open."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -19,6 +19,7 @@ from martflow.warehouse.bigquery.catalog import reference
 from martflow.warehouse.bigquery.datasets import DatasetName
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.bigquery.policies import was_filtered
+from martflow.warehouse.bigquery.routines import Routines
 from martflow.warehouse.bigquery.warehouse import BigQueryWarehouse
 from martflow.warehouse.protocol import Charge, MissingTableError, NeedsPartitionFilterError, Query
 from martflow.warehouse.stop import Stop
@@ -38,6 +39,17 @@ def _using(permission: str, attempt: Callable[[], T]) -> T:
         if not error.is_denial:
             raise
         raise _DeniedError(f"bigquery.{permission}", str(error)) from None
+
+
+def _denied(attempts: Mapping[str, Callable[[], object]]) -> Iterator[str]:
+    """It stops where there is nothing to try the others on."""
+    for permission, attempt in attempts.items():
+        try:
+            _using(permission, attempt)
+        except _DeniedError as error:
+            yield error.args[0]
+            if permission.endswith(".create"):
+                return
 
 
 @dataclass
@@ -66,13 +78,9 @@ class Account:
                     return Diagnosis(name, "passed", "it does not exist yet, and these credentials may create it.")
                 cause = f"it does not exist, and bigquery.datasets.create is missing on {dataset[0]}."
                 return Diagnosis(name, "failed", f"{cause} {self.how_to_grant('dataEditor', dataset[0])}")
-            for permission, attempt in self._writes(TableName(*dataset, f"martflow_doctor_{self.token}")).items():
-                try:
-                    _using(permission, attempt)
-                except _DeniedError as error:
-                    missing.append(error.args[0])
-                    if permission == "tables.create":
-                        break
+            trial = TableName(*dataset, f"martflow_doctor_{self.token}")
+            missing += _denied(self._writes(trial))
+            missing += _denied(self._definitions(trial)) if self._holds_functions(dataset) else ()
         except WarehouseError as error:
             return Diagnosis(name, "failed", f"a trial table could not be used: {error}")
         if missing:
@@ -108,6 +116,21 @@ class Account:
             "tables.getData": partial(self.warehouse.query, Query(f"SELECT n FROM {quoted(name)}"), stop),
             "tables.getIamPolicy": request(client.get_iam_policy, table),
             "tables.delete": request(client.delete_table, table, not_found_ok=True),
+        }
+
+    def _holds_functions(self, dataset: DatasetName) -> bool:
+        names = (self.warehouse.placement.written(each.name) for each in self.warehouse.project.functions)
+        return any((name.project, name.dataset) == dataset for name in names)
+
+    def _definitions(self, table: TableName) -> dict[str, Callable[[], object]]:
+        name, routine = replace(table, table=f"{table.table}_function"), dict[str, object]()
+        request = partial(Routines(self.warehouse.jobs, self.warehouse.catalog).request, name=name, stop=self.stop)
+        create = Query(f"CREATE OR REPLACE FUNCTION {quoted(name)}() AS (1)")
+        return {
+            "routines.create": partial(self.warehouse.jobs.run, Statement(create), self.stop),
+            "routines.get": lambda: routine.update(request("GET") or {}),
+            "routines.update": lambda: routine and request("PUT", body=routine),
+            "routines.delete": partial(request, "DELETE"),
         }
 
     def may_read(self, dataset: DatasetName) -> Diagnosis:

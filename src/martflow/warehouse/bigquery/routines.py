@@ -25,7 +25,7 @@ class Routines:
     catalog: Catalog
 
     def describe(self, name: TableName, stop: Stop) -> TableInfo | None:
-        if (routine := self._request("GET", name, stop)) is None:
+        if (routine := self.request("GET", name, stop)) is None:
             return None
         with suppress(ValueError, TypeError):
             labels = json.loads(routine.get("description", "").rpartition(_MARK)[2])
@@ -40,14 +40,14 @@ class Routines:
         script = with_project(mart.sql, analysed, mart.default_project) if analysed else mart.sql
         self.catalog.ensure_dataset(mart.name, stop)
         self.jobs.run(Statement(Query(mart.function.creation(mart.name, script), path=mart.path)), stop)
-        if routine := self._request("GET", mart.name, Stop()):
+        if routine := self.request("GET", mart.name, Stop()):
             lines = (mart.settings.description or routine.get("description"), _MARK + json.dumps(stamp_labels(stamp)))
-            self._request("PUT", mart.name, Stop(), routine | {"description": "\n".join(filter(None, lines))})
+            self.request("PUT", mart.name, Stop(), routine | {"description": "\n".join(filter(None, lines))})
 
     def drop(self, name: TableName, stop: Stop) -> None:
-        self._request("DELETE", name, stop)
+        self.request("DELETE", name, stop)
 
-    def _request(self, method: str, name: TableName, stop: Stop, body: object = None) -> dict[str, Any] | None:
+    def request(self, method: str, name: TableName, stop: Stop, body: object = None) -> dict[str, Any] | None:
         """The client's own update leaves out the fields that it does not know, and BigQuery replaces the whole."""
         connection: Any = self.jobs.client._connection
         path = quote(f"/projects/{name.project}/datasets/{name.dataset}/routines/{name.table}")
