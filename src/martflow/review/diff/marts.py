@@ -85,8 +85,15 @@ class Comparer:
         return not production_has_its_sql(self.warehouse, self._definitions, self.project.marts[node], self.stop)
 
     def _tables(self, node: str) -> tuple[TableInfo | None, TableInfo | None]:
-        name, describe = self.project.marts[node].name, self.warehouse.describe
-        return describe(name, self.stop), describe(self.warehouse.placement.written(name), self.stop)
+        mart, describe = self.project.marts[node], self.warehouse.describe
+        own = self.warehouse.placement.written(mart.name)
+        return describe(self._in_production(mart).name, self.stop), describe(own, self.stop)
+
+    def _in_production(self, mart: Mart) -> Mart:
+        """Under its old name, until production has renamed it."""
+        if mart.former_name and not self.warehouse.describe(mart.name, self.stop, with_fields=False):
+            return replace(mart, name=mart.former_name)
+        return mart
 
     def _require_the_key(self, tables: Sequence[TableInfo]) -> None:
         for name in self.key if tables else ():
@@ -127,7 +134,7 @@ class Comparer:
         names = [new.name.lower() for _, new in shared]
         key = self._key(mart, diff, names)
         comparison = RowComparison(
-            Side(mart.name, [old for old, _ in shared], self._condition(mart, before, diff.dates)),
+            Side(self._in_production(mart).name, [old for old, _ in shared], self._condition(mart, before, diff.dates)),
             Side(table, [new for _, new in shared], condition),
             [names.index(name) for name in dict.fromkeys(map(str.lower, key))],
             self._shows_values(mart),
@@ -176,7 +183,8 @@ class Comparer:
         """Differences that the edit did not make."""
         if built.lineage != self._definitions.lineage(str(mart.name), self.warehouse.placement.holds):
             yield "A mart above it has changed since the sandbox built it. Run it again."
-        theirs = last_build(self.warehouse, mart, mart.name, self.stop) if mart.mode.stores_rows else None
+        old = self._in_production(mart)
+        theirs = last_build(self.warehouse, old, old.name, self.stop) if mart.mode.stores_rows else None
         if theirs and mart.mode.keeps_dates_apart:
             if lacking := sorted(set(built.dates) - set(theirs.dates)):
                 yield f"Production has not built {date_spans(lacking)}."
