@@ -107,7 +107,9 @@ class Site:
         """Each as its SQL, or its SQL and its settings."""
         for name, mart in marts.items():
             sql, settings = (mart, "") if isinstance(mart, str) else mart
-            self.folder.write({f"sql/{name}.sql": self.bench.localised(sql), f"sql/{name}.yml": settings})
+            self.folder.write(
+                {f"sql/{name}.sql": self.bench.localised(sql), f"sql/{name}.yml": self.bench.localised(settings)}
+            )
         return self
 
     def load(self, name, rows):

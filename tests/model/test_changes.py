@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from martflow.review.check.advice import warnings
 from tests.driver import Killed, Site
 from tests.helpers import on_both, on_duckdb
 from tests.model.test_stories import POSITIVE
@@ -72,6 +73,17 @@ def test_a_backfill_of_a_month_checks_each_of_its_days(site):
     assert built(site.run(date(2025, 2, 26), march(4), select=["raw.s+"])) == ["2025-02-28"]
 
 
+@on_duckdb
+def test_a_daily_history_of_a_growing_month_is_warned_of(site):
+    sql = "SELECT @run_date AS day, n FROM marts.{} WHERE month = DATE_TRUNC(@run_date, MONTH)"
+    once = (MONTH_TO_DATE[0], MONTH_TO_DATE[1] + "\nrun_on: {day: 1}")
+    load(site).marts(m=MONTH_TO_DATE, once=once, d=(sql.format("m"), PARTITION), safe=(sql.format("once"), PARTITION))
+    assert [site.run(march(day)).result for day in (1, 3)] == ["succeeded"] * 2
+    (caution,) = site.start(repair=True).finish().run.passes[0].plan.timetable.cautions
+    assert caution.endswith(".d may see them early.")
+    assert [each.location.path for each in warnings(site.folder.load(), on_bigquery=False)] == ["sql/d.sql"]
+
+
 BEFORE = (
     "SELECT day, id, n, 'x' AS note, STRUCT(n AS a) AS s, [STRUCT(n AS a)] AS items FROM raw.s WHERE day = @run_date"
 )
@@ -97,7 +109,7 @@ def test_a_change_that_is_killed_again_and_again_loses_no_row(site, change):
     load(site).marts(old=(BEFORE, PARTITION)).run(march(1))
     for file in site.folder.root.glob("sql/old.*"):
         file.unlink()
-    site.marts(**{name: (sql, PARTITION + site.bench.localised(settings))})
+    site.marts(**{name: (sql, PARTITION + settings)})
     rng, is_local = random.Random(change), site.bench.kind == "duckdb"
     for moment in range(12) if is_local else [rng.randrange(4, 30)]:
         requests = count()
@@ -112,6 +124,18 @@ def test_a_change_that_is_killed_again_and_again_loses_no_row(site, change):
     assert not summary.root_causes, summary.root_causes[0].outcome.message
     assert site.rows(f"SELECT {value} FROM marts.{name}") == [(each,) for each in expected]
     assert site.status()[name].missing == []
+
+
+@on_duckdb
+def test_a_repair_renames_a_mart_that_is_not_due(site):
+    monthly = f"{PARTITION}run_on: {{day: 1}}\n"
+    load(site).marts(old=(BEFORE, monthly)).run(march(1))
+    for file in site.folder.root.glob("sql/old.*"):
+        file.unlink()
+    site.marts(new=(BEFORE, f"{monthly}renamed_from: marts.old")).run(march(2))
+    assert site.status()["new"].missing == [march(1)]
+    assert site.run(repair=True).result == "succeeded"
+    assert (site.rows("SELECT day FROM marts.new"), is_current(site)) == ([(march(1),)], True)
 
 
 @on_duckdb

@@ -14,7 +14,7 @@ import pytest
 
 from martflow.problems import CannotStartError
 from tests.driver import Killed, Site
-from tests.model.estate import BY_DATE, MONDAY, SOURCES, clean_build, random_marts
+from tests.model.estate import BY_DATE, BY_MONTH, MONDAY, SOURCES, WITHOUT_HISTORY, clean_build, files_of, random_marts
 
 READY = 'raw.{0}: {{ready: {{query: "SELECT COUNT(*) FROM raw.{0} WHERE day = @run_date"}}}}\n'
 NOT_NEGATIVE = (
@@ -26,7 +26,7 @@ def seeds():
     if asked := os.environ.get("MARTFLOW_MODEL_SEEDS"):
         first, _, last = asked.partition("-")
         return [(kind, seed) for seed in range(int(first), int(last or first) + 1) for kind in ("duckdb", "bigquery")]
-    slow = [*(("duckdb", seed) for seed in (29, 81)), ("bigquery", 0)]
+    slow = [*(("duckdb", seed) for seed in (3, 11)), ("bigquery", 0)]
     return [("duckdb", 0), ("duckdb", 1), *(pytest.param(*each, marks=pytest.mark.long) for each in slow)]
 
 
@@ -37,7 +37,7 @@ class World:
         self.read = [source for source in SOURCES if any(source in mart.parents for mart in self.marts)]
         self.amounts = {source: {} for source in self.read}
         self.today, self.troubles, self.log = MONDAY - timedelta(days=1), [], []
-        self.site.marts(**{mart.name: mart.files for mart in self.marts})
+        self.site.marts(**files_of(self.marts))
         bench.folder.write({"sql/_sources.yml": "".join(READY.format(each[4:]) for each in self.read)})
         bench.folder.write({f"expectations/raw/{self.read[0][4:]}.yml": NOT_NEGATIVE})
 
@@ -98,7 +98,9 @@ class World:
             self.start(self.today, select=self.some_marts()).finish()
             self.troubles += [(source, self.today, False) for source in fates if fates[source] != "fine"]
         else:
-            was_seen = self.disturbed(self.today) and not any(mart.kind == "weekly" for mart in self.marts)
+            was_seen = self.disturbed(self.today) and not any(
+                mart.kind in ("weekly", "last_month") for mart in self.marts
+            )
             noticed = {
                 source: was_seen and (fate == "late" or source == self.read[0]) for source, fate in fates.items()
             }
@@ -132,12 +134,26 @@ class World:
         mart = self.rng.choice(self.marts)
         mart.plus += 1000
         self.log.append(f"edit {mart.name}")
-        self.site.marts(**{mart.name: mart.files})
+        self.site.marts(**mart.files)
+
+    def rename(self):
+        status = self.site.status()
+        histories = [each for each in self.marts if each.kind not in ("weekly", *WITHOUT_HISTORY) and not each.former]
+        if built := [each for each in histories if status[each.name].state != "unbuilt"]:
+            mart = self.rng.choice(built)
+            self.log.append(f"rename {mart.name}")
+            for file in list(self.site.folder.root.glob(f"sql/{mart.name}.*")):
+                file.unlink()
+            mart.former, mart.name = mart.name, f"{mart.name}_renamed"
+            for reader in self.marts:
+                reader.parents = [each + "_renamed" * (each == f"marts.{mart.former}") for each in reader.parents]
+            self.site.marts(**files_of(self.marts))
 
     def act(self):
         acts = [
             self.correct,
             self.edit,
+            self.rename,
             lambda: self.disturbed(self.some_day(), resume=True),
             lambda: self.start(self.some_day(), select=self.some_marts()).finish(),
             lambda: self.disturbed(repair=True),
@@ -151,14 +167,15 @@ class World:
             name: None if each.state == "unbuilt" else {*each.missing, *each.stale, *each.redefined, *each.on_older_sql}
             for name, each in status.items()
         }
-        built = [f"SELECT '{name}', day, id, n FROM marts.{name}" for name in listed if listed[name] is not None]
-        found = self.site.rows(" UNION ALL ".join(built)) if built else []
+        built = [mart for mart in self.marts if listed[mart.name] is not None]
+        queries = [f"SELECT '{mart.name}', day, id, n FROM marts.{mart.name}" for mart in built]
+        found = self.site.rows(" UNION ALL ".join(queries)) if built else []
         right = clean_build(self.marts, {source: self.rows_of(source) for source in self.read}, self.today)
-        for mart in (each for each in self.marts if listed[each.name] is not None):
+        for mart in built:
             held, clean = Counter(row[1:] for row in found if row[0] == mart.name), Counter(right[mart.name])
             wrong, told = {row[0] for row in (held - clean) + (clean - held)}, listed[mart.name]
-            told = told | {day - timedelta(days=1) for day in told} if mart.kind == "window" else told
-            assert wrong <= told if mart.kind in BY_DATE else told or not wrong, self.explain(mart.name, wrong, told)
+            untold = {day for day in wrong if not any(mart.writes(each, day) for each in told)}
+            assert not untold if mart.kind in BY_DATE else told or not wrong, self.explain(mart.name, wrong, told)
         return listed
 
     def explain(self, *facts):
@@ -175,6 +192,8 @@ class World:
             extra = (
                 built.get(mart.name, set()) - (listed[mart.name] or set()) if listed[mart.name] is not None else None
             )
+            if extra and mart.kind in BY_MONTH:
+                extra = {day for day in extra if day.month not in {each.month for each in listed[mart.name]}}
             if renewed & set(mart.parents) or (extra and mart.kind not in BY_DATE):
                 renewed.add(f"marts.{mart.name}")
             else:

@@ -8,10 +8,9 @@ from datetime import timedelta
 import pytest
 
 from tests.helpers import commit_all
-from tests.model.estate import MONDAY, SOURCES, clean_build, random_marts
+from tests.model.estate import MONDAY, SOURCES, WITHOUT_HISTORY, clean_build, files_of, random_marts
 from tests.model.test_model import seeds
 
-WITHOUT_HISTORY = ("table", "view", "dated")
 _SLOW = [
     pytest.param(*each, marks=pytest.mark.long)
     for each in (("duckdb", 1), ("duckdb", 2), ("duckdb", 3), ("bigquery", 0))
@@ -24,7 +23,7 @@ on_seeds = pytest.mark.parametrize(
 
 
 def tried(site, marts, today):
-    site.marts(**{mart.name: mart.files for mart in marts})
+    site.marts(**files_of(marts))
     summary = site.run(today, target="dev", select=["changed:main+"])
     assert summary.result == "succeeded", summary.verdict
     return summary
@@ -39,7 +38,7 @@ def produce(site, marts, rng, nights):
     sources = {
         name: [(day, key, rng.randint(1, 99)) for day in days for key in (0, 1 + day.day % 2)] for name in SOURCES
     }
-    site.marts(**{mart.name: mart.files for mart in marts})
+    site.marts(**files_of(marts))
     for day in days:
         for name, rows in sources.items():
             site.load(name[4:], [row for row in rows if row[0] <= day])

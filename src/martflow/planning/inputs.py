@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache, cached_property, lru_cache
 
-from martflow.modes.grain import DAYS
+from martflow.modes.grain import DAYS, MONTHS
+from martflow.project.calendar import date_range
 from martflow.project.mart_settings import MartSettings
 from martflow.project.nodes import suite_id
 from martflow.project.project import Project
@@ -76,6 +77,14 @@ class Inputs:
     def shows_one_state(self, node: str) -> bool:
         """It has a history, but later dates change its rows, so it cannot be read as it was on an earlier one."""
         return self.project.keeps_history(node) and not self.project.marts[node].mode.keeps_dates_apart
+
+    def sees_a_month_grow(self, reader: str, origin: str) -> bool:
+        """The reader keeps each date, but the origin's later dates of a month write over those that it read."""
+        if not (self.project.keeps_history(reader) and origin in self.project.marts):
+            return False
+        own, other = self.project.marts[reader], self.project.marts[origin]
+        a_month = date_range(*MONTHS.period(date.min))
+        return own.mode.grain is DAYS and other.mode.grain is MONTHS and sum(map(other.settings.is_due, a_month)) > 1
 
     def outlasts_its_inputs(self, node: str) -> bool:
         """Its dates stay when the tables that it read move on, so it must answer for what is behind them."""

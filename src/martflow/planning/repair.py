@@ -150,6 +150,8 @@ class Repair:
                 yield from self._restart(origin)
             else:
                 self._cautions.add(early_sight(survey.project, origin, [reader]))
+        elif survey.inputs.sees_a_month_grow(reader, origin) and not set(read) <= survey.held[origin].versions.keys():
+            self._cautions.add(early_sight(survey.project, origin, [reader]))
 
     def _changes_with_the_date(self, table: str, wanted: Faults) -> bool:
         inputs = self.survey.inputs

@@ -159,6 +159,8 @@ class Survey:
     def _missing(self, node: str, holding: Holding | None) -> list[date]:
         mart, horizon = self.project.marts[node], self.evidence.horizon or (holding and holding.latest)
         since = holding.beginning.since if holding else self.evidence.first_due(node)
+        if horizon and not holding and mart.former_name:  # Its history is due, whether a run has come to it or not.
+            since = min(since or horizon, mart.settings.last_due(horizon))
         if not horizon or not (holding or since):
             return []
         if mart.mode.keeps_history:
