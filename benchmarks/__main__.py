@@ -7,6 +7,7 @@ NAMES = (
     "commands",
     "check",
     "peers",
+    "night",
     "schedule",
     "scale",
     "waiting",

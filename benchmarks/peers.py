@@ -16,6 +16,7 @@ MARTS, AT_ONCE, ROUNDS = 1000, 8, 2
 TOOLS = Path(__file__).parents[1] / ".ci" / "tools"
 PEERS = {
     "dbt": ["dbt-core==1.11.16", "dbt-duckdb==1.12.0", "duckdb==2.0.1"],
+    "dbt-bigquery": ["dbt-core==1.11.16", "dbt-bigquery==1.12.1"],
     "sqlmesh": ["sqlmesh==0.236.4", "duckdb==1.5.6"],
 }
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "SQLMESH__DISABLE_ANONYMIZED_ANALYTICS": "true"}
@@ -97,7 +98,7 @@ SIDES: dict[str, Callable[[Path], Usage]] = {
 
 
 def main() -> None:
-    for peer in PEERS:
+    for peer in ("dbt", "sqlmesh"):
         install(peer)
     usages: dict[str, list[Usage]] = defaultdict(list)
     # In turns, so that a slow minute of the machine falls on all sides alike.

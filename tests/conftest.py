@@ -1,6 +1,5 @@
 import gc
 import os
-import subprocess
 import tempfile
 
 import pytest
@@ -15,7 +14,7 @@ gc.set_threshold(50_000)  # As the command does.
 from martflow.orchestration.server.local import serving_ui  # noqa: E402
 from martflow.warehouse.stop import Stop  # noqa: E402
 from tests.bench import Bench  # noqa: E402
-from tests.helpers import REPOSITORY, Folder, PrefectApi  # noqa: E402
+from tests.helpers import Folder, PrefectApi  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -54,9 +53,10 @@ def _emulator(tmp_path_factory):
     python = os.environ.get("MARTFLOW_EMULATOR_PYTHON")
     if not python:
         pytest.skip("no BigQuery emulator: see docs/development.md")
-    command = [python, REPOSITORY / "tests/emulator/serve.py", tmp_path_factory.mktemp("emulator")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield process.stdout.readline().strip()
+    from tests.strict.stand_in import running_emulator
+
+    with running_emulator(python, tmp_path_factory.mktemp("emulator")) as address:
+        yield address
 
 
 @pytest.fixture

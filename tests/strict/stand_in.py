@@ -1,8 +1,10 @@
 """A loopback proxy before the emulator, which refuses what BigQuery's documents refuse and counts the rest."""
 
 import re
+import subprocess
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -10,6 +12,7 @@ import httpx
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery
 
+from tests.helpers import REPOSITORY
 from tests.loopback import Loopback
 from tests.strict import rules
 from tests.strict.access import Access
@@ -48,9 +51,17 @@ class Counted:
     billed_bytes: int
 
 
+@contextmanager
+def running_emulator(python, folder):
+    """Its address. `python` is that of its own environment."""
+    command = [python, REPOSITORY / "tests/emulator/serve.py", folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().strip()
+
+
 class Emulator:
     def __init__(self, url):
-        self._http = httpx.Client(base_url=url, timeout=60, trust_env=False)
+        self._http = httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False)  # Plain HTTP.
 
     def send(self, method, path, body=None, headers=None):
         reply = self._http.request(method, path, json=body, headers=headers)

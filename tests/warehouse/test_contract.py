@@ -200,6 +200,22 @@ def test_a_merge_updates_and_adds_by_key_and_refuses_a_bad_key(bench):
     assert bench.rows("SELECT id, v FROM marts.m WHERE day > '2000-01-01'") == [(1, "a"), (2, "B"), (3, "c")]
 
 
+def test_a_merge_that_is_keyed_by_its_partitions_finds_old_rows_and_never_drops_several_for_one(bench):
+    def merge(day, *rows, key="[at_time, id]"):
+        values = ", ".join(f"STRUCT(TIMESTAMP '{at}' AS at_time, {number} AS id, {day} AS n)" for at, number in rows)
+        settings = f"mode: merge\npartition_by: at_time\nunique_key: {key}"
+        bench.build("m", f"SELECT * FROM UNNEST([{values}])", settings, day=march(day))
+
+    old, new = "2023-12-31 23:59:59.999999", "2025-03-01 00:00:00"
+    merge(1, (old, 1), (old, 2), ("2024-06-01 12:00:00", 3), (new, 4))
+    merge(2, (old, 1), (new, 4), (new, 5))
+    expected = [(1, 2), (2, 1), (3, 1), (4, 2), (5, 2)]
+    assert bench.rows("SELECT id, n FROM marts.m") == expected
+    with pytest.raises(WarehouseError, match="2 rows with one unique_key"):
+        merge(3, (old, 6), key="[at_time]")
+    assert (bench.rows("SELECT id, n FROM marts.m"), bench.dates("m")) == (expected, [march(1), march(2)])
+
+
 def test_history_is_dropped_only_by_an_explicit_flag(bench):
     for day in (1, 2):
         bench.build("m", "SELECT @run_date AS day, 1 AS n", PARTITION, day=march(day))
@@ -276,7 +292,7 @@ def test_a_table_that_was_dropped_by_hand_takes_in_its_dates_again_even_after_a_
     if bench.kind == "bigquery":
         bench.warehouse.catalog.drop(name)
         # It dies with the new table made and stamped, and still empty.
-        monkeypatch.setattr("martflow.warehouse.bigquery.publisher.transaction", lambda staged, *_: rejects(staged))
+        monkeypatch.setattr("martflow.warehouse.bigquery.increments.transaction", lambda staged, *_: rejects(staged))
         with pytest.raises(RejectedError):
             bench.build("m", day=march(1))
         monkeypatch.undo()
