@@ -59,7 +59,8 @@ def count_changed_rows_as_a_modification(original, *name):
 
 @around(tables, "load")
 def keep_a_table_where_its_dataset_is(original, project, dataset, table):
-    return original(project, dataset, table).replace(location=datasets.get(project, dataset).location)
+    found = original(project, dataset, table)
+    return found if dataset == tables.RESULTS else found.replace(location=datasets.get(project, dataset).location)
 
 
 @around(tables, "update")
