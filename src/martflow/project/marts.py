@@ -23,6 +23,7 @@ from martflow.sql.names import TableName, normalized, split_name
 from martflow.sql.plain_query import ViewStatement, view_statement, with_parameters
 from martflow.sql.references import RUN_DATE, AnalysedSql, UnknownParameterError, analyse
 from martflow.sql.statements import UnparsedSqlError
+from martflow.sql.steadiness import is_steady
 
 # A tree takes about 200 bytes for each character of its query.
 _MOST_CHARACTERS_KEPT = 1_000_000
@@ -62,6 +63,11 @@ class Mart:
         return (FunctionMode if self.function else MODES[self.settings.mode])(
             self.settings, reads_itself=self.name in self.reads
         )
+
+    @cached_property
+    def is_steady(self) -> bool:
+        """Its own SQL gives the same rows whenever what it reads and calls does."""
+        return self.settings.parse and is_steady(self.sql, self.default_project, self.calls)
 
     @property
     def label(self) -> str:

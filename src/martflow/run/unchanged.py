@@ -76,5 +76,4 @@ class Unchanged:
         validation = project.validations.get(suite_id(node))
         if node in inputs.dated_tables or (validation and any(suite.date_column for suite in validation.suites)):
             return False
-        marts = [project.marts[each] for each in (node, *inputs.views(node))]
-        return all(mart.settings.parse and is_steady(mart.sql, mart.default_project, mart.calls) for mart in marts)
+        return all(project.marts[each].is_steady for each in (node, *inputs.views(node)))
