@@ -103,6 +103,11 @@ class Site:
         with mock.patch("martflow.warehouse.duckdb.warehouse.Database", return_value=database):
             return nullcontext(open_warehouse(project, target))
 
+    def skipping(self):
+        path = self.folder.root / "pyproject.toml"
+        path.write_text(path.read_text().replace("[tool.martflow]\n", "[tool.martflow]\nskip_unchanged = true\n"))
+        return self
+
     def marts(self, **marts):
         """Each as its SQL, or its SQL and its settings."""
         for name, mart in marts.items():

@@ -33,6 +33,12 @@ on_both, on_both_in_ci = (
 on_duckdb = pytest.mark.parametrize("bench", ["duckdb"], indirect=True)
 
 
+def asked_seeds():
+    """MARTFLOW_MODEL_SEEDS=0-199 asks for those, on each warehouse."""
+    first, _, last = os.environ.get("MARTFLOW_MODEL_SEEDS", "0--1").partition("-")
+    return [(kind, seed) for seed in range(int(first), int(last or first) + 1) for kind in ("duckdb", "bigquery")]
+
+
 def eventually(check, seconds=90):
     """The first true value of `check`. The limit only keeps a broken test from hanging."""
     give_up_at = time.monotonic() + seconds

@@ -3,7 +3,6 @@
 MARTFLOW_MODEL_SEEDS=0-199 runs those seeds. Add `-k duckdb` or `-k bigquery` for one warehouse.
 """
 
-import os
 import random
 import re
 from collections import Counter
@@ -23,11 +22,9 @@ NOT_NEGATIVE = (
 
 
 def seeds():
-    if asked := os.environ.get("MARTFLOW_MODEL_SEEDS"):
-        first, _, last = asked.partition("-")
-        return [(kind, seed) for seed in range(int(first), int(last or first) + 1) for kind in ("duckdb", "bigquery")]
     slow = [*(("duckdb", seed) for seed in (3, 11)), ("bigquery", 0)]
-    return [("duckdb", 0), ("duckdb", 1), *(pytest.param(*each, marks=pytest.mark.long) for each in slow)]
+    usual = [("duckdb", 0), ("duckdb", 1), *(pytest.param(*each, marks=pytest.mark.long) for each in slow)]
+    return asked_seeds() or usual
 
 
 class World:
@@ -38,6 +35,8 @@ class World:
         self.amounts = {source: {} for source in self.read}
         self.today, self.troubles, self.log = MONDAY - timedelta(days=1), [], []
         self.site.marts(**files_of(self.marts))
+        if seed % 2:
+            self.site.skipping()
         bench.folder.write({"sql/_sources.yml": "".join(READY.format(each[4:]) for each in self.read)})
         bench.folder.write({f"expectations/raw/{self.read[0][4:]}.yml": NOT_NEGATIVE})
 

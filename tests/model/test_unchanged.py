@@ -1,6 +1,5 @@
 """`skip_unchanged`: a project that has it ends each night with the tables of one that has not."""
 
-import os
 import random
 import re
 from datetime import timedelta
@@ -23,12 +22,6 @@ LEARNED = "{type: expect_column_sum_to_be_between, kwargs: {column: n}, history:
 
 def night(number):
     return DAY + timedelta(days=number)
-
-
-def skipping(site):
-    path = site.folder.root / "pyproject.toml"
-    path.write_text(path.read_text().replace("[tool.martflow]\n", "[tool.martflow]\nskip_unchanged = true\n"))
-    return site
 
 
 def guard(site, mart, *expectations):
@@ -67,18 +60,15 @@ def change_something(rng, sites, kinds, day):
     return [site.marts(**{name: mart}) for site in sites]
 
 
-def seeds():
-    if asked := os.environ.get("MARTFLOW_MODEL_SEEDS"):
-        first, _, last = asked.partition("-")
-        return [(kind, seed) for seed in range(int(first), int(last or first) + 1) for kind in ("duckdb", "bigquery")]
-    return [("duckdb", 0), pytest.param("bigquery", 0, marks=pytest.mark.long)]
-
-
-@pytest.mark.parametrize(("bench", "seed"), seeds(), indirect=["bench"])
+@pytest.mark.parametrize(
+    ("bench", "seed"),
+    asked_seeds() or [("duckdb", 0), pytest.param("bigquery", 0, marks=pytest.mark.long)],
+    indirect=["bench"],
+)
 def test_skipping_changes_no_table_and_no_status(bench, tmp_path, seed):
     rng, kinds, spared = random.Random(seed), {}, 0
     with Bench(Folder(tmp_path / "plain"), "duckdb", bench.project, None).opened() as plain:
-        sites = [skipping(Site(bench)), Site(plain)]
+        sites = [Site(bench).skipping(), Site(plain)]
         for number in range(7):
             above = [*(f"raw.{each}" for each in SOURCES), *(f"marts.{each}" for each in kinds)]
             kinds[f"m{number}"], mart = random_mart(rng, above)
@@ -107,11 +97,11 @@ def test_skipping_changes_no_table_and_no_status(bench, tmp_path, seed):
             stale = [{name for name, each in site.status().items() if each.faults} for site in sites]
             assert stale[0] <= stale[1]
             day += timedelta(days=rng.choice([0, 1, 1, 1]))
-    assert spared or os.environ.get("MARTFLOW_MODEL_SEEDS")
+    assert spared or asked_seeds()
 
 
 def test_an_unchanged_table_satisfies_its_readers_and_only_an_edited_or_learning_suite_runs_again(bench):
-    site = skipping(Site(bench)).load("a", [(DAY, 1, 1)])
+    site = Site(bench).skipping().load("a", [(DAY, 1, 1)])
     site.marts(
         base="SELECT id, n FROM raw.a",
         below="SELECT * FROM marts.base",
@@ -143,7 +133,7 @@ def test_an_unchanged_table_satisfies_its_readers_and_only_an_edited_or_learning
 
 @on_duckdb
 def test_whatever_can_change_unseen_is_built_also_behind_a_view_or_a_function(bench):
-    site = skipping(Site(bench)).load("a", [(DAY, 1, 1)]).load("e_1", [(DAY, 1, 1)])
+    site = Site(bench).skipping().load("a", [(DAY, 1, 1)]).load("e_1", [(DAY, 1, 1)])
     site.marts(
         clock=("SELECT n, CURRENT_DATE() AS today FROM raw.a", "mode: view"),
         dice="CREATE FUNCTION marts.dice(n INT64) AS (n * RAND())",
@@ -167,7 +157,7 @@ def test_whatever_can_change_unseen_is_built_also_behind_a_view_or_a_function(be
 
 @pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
 def test_on_bigquery_a_skip_runs_no_statement_and_what_metadata_cannot_vouch_for_is_built(bench):
-    site = skipping(Site(bench)).load("a", [(DAY, 1, 1)])
+    site = Site(bench).skipping().load("a", [(DAY, 1, 1)])
     bench.admin.query("CREATE VIEW raw.outside AS SELECT n FROM raw.a").result()
     expiring = bigquery.Table("shop-prod.raw.expiring", bench.admin.get_table("raw.a").schema)
     expiring.time_partitioning = bigquery.TimePartitioning(field="day", expiration_ms=86_400_000)

@@ -21,4 +21,6 @@ def newest_within(versions: Mapping[date, int], days: Sequence[date], span: Span
         so_far = list(accumulate(values, max, initial=0))
         return [so_far[end] for end in ends]
     starts = [bisect_left(places, day + span.first) for day in wanted]
+    if values == sorted(values):  # As after quiet nights.
+        return [values[end - 1] if start < end else 0 for start, end in zip(starts, ends, strict=True)]
     return [max(values[start:end]) if start < end else 0 for start, end in zip(starts, ends, strict=True)]

@@ -40,6 +40,7 @@ from martflow.warehouse.duckdb.syntax import (
 )
 from martflow.warehouse.duckdb.translate import translate
 from martflow.warehouse.protocol import (
+    LEDGER_FIELDS,
     Charge,
     Increment,
     MissingTableError,
@@ -118,8 +119,9 @@ class DuckDBWarehouse:
         if self.database.entry(name) is None:
             return None
         with self.database.cursor(stop) as cursor:
-            wanted = ", ".join(literal(each.name) for each in fields)
-            rows = cursor.execute(f"SELECT COLUMNS(lambda each: each IN ({wanted})) FROM {qualified(name)}").fetchall()
+            # Naming a ledger's columns would fail for one of the first format.
+            wanted = "*" if fields == LEDGER_FIELDS else ", ".join(identifier(each.name) for each in fields)
+            rows = cursor.execute(f"SELECT {wanted} FROM {qualified(name)}").fetchall()
         lacking = (None,) * (len(fields) - len(rows[0])) if rows else ()
         return [row + lacking for row in rows] if lacking else rows
 
