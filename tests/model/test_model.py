@@ -13,6 +13,7 @@ import pytest
 
 from martflow.problems import CannotStartError
 from tests.driver import Killed, Site
+from tests.helpers import asked_seeds
 from tests.model.estate import BY_DATE, BY_MONTH, MONDAY, SOURCES, WITHOUT_HISTORY, clean_build, files_of, random_marts
 
 READY = 'raw.{0}: {{ready: {{query: "SELECT COUNT(*) FROM raw.{0} WHERE day = @run_date"}}}}\n'

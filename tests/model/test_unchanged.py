@@ -13,7 +13,7 @@ from martflow.sql.steadiness import is_steady
 from martflow.warehouse.bigquery.catalog import info_of
 from tests.bench import Bench
 from tests.driver import Site
-from tests.helpers import DAY, Folder, on_duckdb
+from tests.helpers import DAY, Folder, asked_seeds, on_duckdb
 
 SOURCES, NIGHTS = ("a", "b", "c"), 8
 NOT_NEGATIVE = "{type: expect_column_values_to_be_between, kwargs: {column: n, min_value: 0}}"
