@@ -66,6 +66,8 @@ class DuckDBWarehouse:
         self._data = DataFolder(project, self.database)
         self._locks: dict[TableName, threading.Lock] = {}
         self._macro_lock = threading.Lock()
+        self._columns: dict[TableName, tuple[str, tuple[Field, ...]]] = {}
+        """Of tables with a version, which each of their readers asks for."""
         self._swept: set[TableName] = set()
         self._spellings: dict[str, list[Mart]] = defaultdict(list)
         for node, mart in project.marts.items():
@@ -103,12 +105,17 @@ class DuckDBWarehouse:
         info = TableInfo((), entry.stamp, is_view=entry.kind == "VIEW", version=version)
         if not with_fields:
             return replace(info, modified=self._data.modified(name)) if entry.copy_of else info
+        if (known := self._columns.get(name)) and known[0] == version:
+            return replace(info, fields=known[1])
         with self.database.cursor(stop) as cursor:
             try:
                 relation = cursor.sql(f"SELECT * FROM {qualified(name)}")
             except (duckdb.BinderException, duckdb.CatalogException):
                 return info  # A view whose parents have changed.
-            return replace(info, fields=tuple(map(field_of, relation.columns, relation.types)))
+            fields = tuple(map(field_of, relation.columns, relation.types))
+        if version and self.database.entry(name) is entry:
+            self._columns[name] = (version, fields)
+        return replace(info, fields=fields)
 
     def sources_behind(self, view: TableName) -> list[TableName]:
         project, node = self._project, self._views.get(view, str(view))
@@ -140,17 +147,19 @@ class DuckDBWarehouse:
             return Rows(tuple(column[0] for column in cursor.description), values)
 
     def stage(self, mart: Mart, run_date: date, stop: Stop) -> Staged:
+        table = self.placement.staged_beside(mart.name, run_date if mart.mode.keeps_dates_apart else None)
+        if mart.mode.keeps_dates_apart:
+            self._drop_rejected_earlier(self.placement.staged_beside(mart.name, None))
+        return Staged(mart, table, self._create(mart, Entry(table, _kind(mart)), run_date, stop))
+
+    def _create(self, mart: Mart, entry: Entry, run_date: date, stop: Stop) -> int | None:
         if len(twins := self._spellings[str(mart.own_name or mart.name).lower()]) > 1:
             paths = " and ".join(twin.path for twin in twins)
             raise WarehouseError(f"{paths} differ only in case, which DuckDB ignores. Rename one.")
-        table = self.placement.staged_beside(mart.name, run_date if mart.mode.keeps_dates_apart else None)
-        entry = Entry(table, _kind(mart))
-        if mart.mode.keeps_dates_apart:
-            self._drop_rejected_earlier(self.placement.staged_beside(mart.name, None))
         query = Query(mart.sql, {"run_date": run_date}, mart.path, mart.take_tree())
         query = Query("SELECT 'function' AS kind") if mart.function else query  # A view that only bears its stamp.
         with self._prepared(query, stop, stored_as=entry) as (cursor, select):
-            return Staged(mart, table, self.database.create(cursor, entry, select))
+            return self.database.create(cursor, entry, select)
 
     def _drop_rejected_earlier(self, stem: TableName) -> None:
         """The rows that an earlier process rejected for other dates. This one's may be in use."""
@@ -166,8 +175,7 @@ class DuckDBWarehouse:
         stop.check()
         name = staged.mart.name
         if increment is None:
-            held = self.database.entry(name)
-            stamp.require_to_follow(held.stamp if held else None)
+            self._require_to_follow(name, stamp)
             # The swap is instant. Left uninterrupted, its outcome is never in doubt.
             with self.database.cursor(Stop()) as cursor:
                 self.database.rename(cursor, staged.table, Entry(name, _kind(staged.mart), stamp=stamp))
@@ -180,9 +188,14 @@ class DuckDBWarehouse:
             )
 
     def build(self, mart: Mart, stamp: Stamp, held: TableInfo | None, stop: Stop) -> int | None:
-        staged = self.stage(mart, stamp.run_date, stop)
-        self.publish(staged, stamp, None, stop)
-        return staged.rows
+        self._require_to_follow(mart.name, stamp)
+        rows = self._create(mart, Entry(mart.name, _kind(mart), stamp=stamp), stamp.run_date, stop)
+        self.drop(self.placement.staged_beside(mart.name, None), Stop())  # A suite may have rejected some.
+        return rows
+
+    def _require_to_follow(self, name: TableName, stamp: Stamp) -> None:
+        held = self.database.entry(name)
+        stamp.require_to_follow(held.stamp if held else None)
 
     def restamp(self, mart: Mart, stamp: Stamp, held: TableInfo, stop: Stop) -> None:
         if (entry := self.database.entry(mart.name)) is None or entry.stamp != held.stamp:
