@@ -10,6 +10,7 @@ NAMES = (
     "night",
     "schedule",
     "scale",
+    "suites",
     "waiting",
     "cloud",
     "outage",

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -105,9 +106,10 @@ class Holdings:
 
     def last_news(self, node: str, run_date: date) -> float:
         """The version of the last change that the record has of a table. One that is late for this date is about to."""
-        with self._lock:
+        with self._lock, suppress(WarehouseError):
             versions, late = self._news
-        return math.inf if (node, run_date) in late else versions.get(node, 0)
+            return math.inf if (node, run_date) in late else versions.get(node, 0)
+        return math.inf
 
     @cached_property
     def _news(self) -> tuple[dict[str, int], set[tuple[str, date]]]:
