@@ -87,9 +87,9 @@ def run_in_this_process(order: str, root: Path) -> None:
         threading.Timer(LATE_BY, late_file.write_text, ["id,n\n1,1\n"]).start()
         return ORDERS[order](*arguments)
 
-    def slow_build(warehouse, mart, stamp, stop):
+    def slow_build(warehouse, mart, stamp, held, stop):
         ends_at = time.monotonic() + SECONDS[mart.name.table]
-        rows = build(warehouse, mart, stamp, stop)
+        rows = build(warehouse, mart, stamp, held, stop)
         stop.sleep(ends_at - time.monotonic())
         return rows
 

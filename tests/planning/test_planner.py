@@ -121,3 +121,8 @@ def test_a_backfill_of_a_rolling_sum_takes_its_source_as_changed_though_it_is_no
 def test_a_stray_file_fails_only_a_run_of_all_marts(folder, select, errors):
     project = folder.marts(a="SELECT 1", b="SELECT 1").write({"sql/c.yml": ""}).load()
     assert len(plan(project, 1, select=select).days[march(1)].errors) == errors
+
+
+def test_a_backfill_of_a_source_has_its_date_though_no_mart_is_due_so_that_a_repair_hears_of_it(folder):
+    project = project_of(folder, weekly=(DAILY[0], PARTITION + "run_on: monday"))
+    assert [list(plan(project, 4, 4, select=[each]).days) for each in ("raw.s+", "weekly")] == [[march(4)], []]

@@ -11,7 +11,7 @@ from tests.helpers import DAY, ENDLESS, finish
 
 def build(folder, name="m", stop=None):
     with folder.warehouse() as warehouse:
-        warehouse.build(folder.load().marts[f"shop-prod.marts.{name}"], Stamp("table", DAY), stop or Stop())
+        warehouse.build(folder.load().marts[f"shop-prod.marts.{name}"], Stamp("table", DAY), None, stop or Stop())
 
 
 def test_a_reader_sees_only_whole_versions_while_a_mart_is_rebuilt(folder):
@@ -29,7 +29,7 @@ def test_a_reader_sees_only_whole_versions_while_a_mart_is_rebuilt(folder):
         reader = threading.Thread(target=read)
         reader.start()
         for _ in range(30):
-            warehouse.build(mart, Stamp("table", DAY), Stop())
+            warehouse.build(mart, Stamp("table", DAY), None, Stop())
         done.set()
         reader.join()
     assert set(seen) == {5000}

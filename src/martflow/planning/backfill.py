@@ -76,6 +76,7 @@ def backfill_timetable(
         restarted=frozenset(with_history if full_refresh else ()),
         cautions=tuple(cautions),
         unread=asked,
+        named=named,
     )
 
 

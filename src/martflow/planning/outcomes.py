@@ -1,10 +1,9 @@
 """How a node ended."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import date, datetime
 from enum import StrEnum
-from typing import NamedTuple
 
 from pydantic import ByteSize
 
@@ -34,7 +33,8 @@ class Job:
     slot_ms: int
 
 
-class Saving(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Saving:
     """What building an unchanged table usually takes."""
 
     seconds: float
@@ -114,7 +114,7 @@ class Outcome:
             "bytes_billed": sum(job.bytes_billed for job in self.jobs),
             "slot_ms": sum(job.slot_ms for job in self.jobs),
             "job_ids": [job.id for job in self.jobs],
-            "saved": self.saved._asdict() if self.saved else None,
+            "saved": asdict(self.saved) if self.saved else None,
             "waiver_reason": self.waiver,
             "missing_dates": [day.isoformat() for day in self.missing_dates],
             "stale_dates": [day.isoformat() for day in self.stale_dates],

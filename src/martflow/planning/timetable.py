@@ -69,9 +69,11 @@ def timetable_of(
     cautions: tuple[str, ...],
     must_keep_rows: bool = False,
     unread: Sequence[date] = (),
+    named: Collection[str] = (),
 ) -> Timetable:
     """Gives each guard the dates of the marts that wait for it, or else `unread`.
 
+    One that a person has `named` gets those too if none of its marts is due, so that its change is recorded.
     A table without a history is built once but takes in other days too. `reloaded` names them, to be checked.
     """
     project, dates = inputs.project, dict(mart_dates)
@@ -80,7 +82,8 @@ def timetable_of(
     below = project.order.with_descendants(by_date)
     for node in reversed(order):
         if node not in project.marts:
-            wanted = {day for reader in readers[node] for day in dates[reader]} if readers[node] else set(unread)
+            wanted = {day for reader in readers[node] for day in dates[reader]}
+            wanted = wanted or (set(unread) if node in named or not readers[node] else set())
             if _sees_past_dates(project, node):
                 wanted = wanted.union(*(reloaded(each) for each in readers[node] if takes_in_many_days(project, each)))
             each_date = project.is_own_suite(node) or node in below or looks_at_the_date(project, node)
