@@ -17,6 +17,7 @@ NAMES = (
     "backfill",
     "status",
     "validation",
+    "loading",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -1,128 +1,110 @@
-"""CSV and TSV. DuckDB's sniffer drops rows and columns in silence, so rows are split strictly before it sees them."""
+"""CSV and TSV. DuckDB's sniffer drops rows and columns in silence, so it is told the columns, and reads them as text.
 
-import csv
-from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, islice, tee
+One scan finds the columns whose values are all plain. Only the others pay for a closer look.
+"""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from martflow.problems import InvalidFileError
 from martflow.sql.fields import Field
-from martflow.sql.names import normalized
-from martflow.warehouse.duckdb.formats.reading import MAX_ROW_BYTES, NULL_CELL, Reading
-from martflow.warehouse.duckdb.formats.text_values import infer_type, required, typed
-from martflow.warehouse.duckdb.syntax import identifier
+from martflow.warehouse.duckdb.formats.csv_file import TITLE_HINT, CsvFile
+from martflow.warehouse.duckdb.formats.inference import infer_type
+from martflow.warehouse.duckdb.formats.reading import Reading, Texts, text_rows
+from martflow.warehouse.duckdb.formats.text_values import (
+    converted,
+    invalid,
+    is_empty,
+    is_plain,
+    is_valid,
+    plain_value,
+    unfilled,
+)
+from martflow.warehouse.duckdb.syntax import identifier, literal
 
-_DELIMITERS = ",;\t|"
-_TITLE_HINT = " If lines stand above the header, set `skip_rows` in sql/_sources.yml."
+SAMPLE_ROWS = 5000
 
-Row = tuple[int, list[str], Collection[int]]
-"""The line on which a row starts, its cells, and the positions of those that are written as `""`."""
+
+class _Column(NamedTuple):
+    text: str
+    field: Field
+    is_plain: str
+    """A condition on each value, under which the type stands and DuckDB's own cast is right."""
 
 
 def read_csv(reading: Reading) -> str:
-    rows = _rows(reading)
-    header_line, header, _ = next(rows, (1, [], ()))
-    if not header:
-        raise reading.error(1, "the file has no header. Start it with the column names.")
-    names = [normalized(name).strip() for name in header]
-    _check_header(reading, names, header_line)
-    reading.hand_over(_checked(reading, rows, names, header_line), len(names))
+    file, body = CsvFile(reading), reading.scratch / "body.csv"
+    if not file.is_spaced:
+        file.copy_body(body)
+        # DuckDB names neither the line nor the remedy, and it refuses some rows that are only untidy.
+        with suppress(duckdb.InvalidInputException, duckdb.NotImplementedException):
+            return _select(file, Texts(reading, _rows(file, body, parallel=True), file.line_of))
+    file.tidy_body(body)
+    return _select(file, Texts(reading, _rows(file, body, parallel=False), file.line_of))
 
-    if reading.schema:
-        fields = reading.schema
-        positions = reading.match_schema(fields, names, header_line, _TITLE_HINT)
-        fix = "Correct the value, or the column's type."
-    else:
-        positions = [index for index, name in enumerate(names) if name]
-        fields = tuple(Field(names[index], infer_type(reading, f"c{index}", names[index])) for index in positions)
-        fix = "Correct the value."
-    columns = []
-    for field, position in zip(fields, positions, strict=True):
+
+def _rows(file: CsvFile, body: Path, parallel: bool) -> str:
+    """Those that hold anything. It fails at one that `CsvFile` would refuse."""
+    names = {f"c{index}": name for index, name in enumerate(file.names[: file.width])}
+    blank = {text: rf"coalesce(regexp_full_match({text}, '[\s\pZ]+'), {text} IS NULL)" for text in names}
+    faults = [
+        " AND ".join(f"{text} = {literal(name)}" for text, name in names.items() if name),
+        *(f"{text} != '' AND NOT {blank[text]}" for text, name in names.items() if not name),
+    ]
+    return (
+        f"(SELECT row_number() OVER () AS line, * FROM {text_rows(body, file.width, file.delimiter, parallel)} "
+        f"WHERE CASE WHEN {' OR '.join(faults)} THEN error('a row is faulty') WHEN c0 BETWEEN '!' AND '~' THEN true "
+        f"ELSE NOT ({' AND '.join(blank.values())}) END)"
+    )
+
+
+def _select(file: CsvFile, texts: Texts) -> str:
+    reading = texts.reading
+    columns = _declared(file, reading, reading.schema) if reading.schema else _guessed(file, texts)
+    tests = ", ".join(f"bool_and({column.is_plain})" for column in columns)
+    (are_plain,) = reading.cursor.execute(f"SELECT {tests} FROM {texts.rows}").fetchall()
+    values = []
+    for (text, field, _), plain in zip(columns, are_plain, strict=True):
+        value = _checked(texts, text, field) if plain is False else plain_value(text, field.type)
+        values.append(f"{value} AS {identifier(field.name)}")
+    return f"SELECT {', '.join(values)} FROM {texts.rows}"
+
+
+def _declared(file: CsvFile, reading: Reading, schema: Sequence[Field]) -> list[_Column]:
+    columns, positions = [], reading.match_schema(schema, file.names, file.header_line, TITLE_HINT)
+    for field, text in zip(schema, (f"c{position}" for position in positions), strict=True):
         if field.type == "STRUCT" or field.mode == "REPEATED":
             raise reading.error(1, f"{field.name} is nested or repeated, which CSV cannot hold. Use a .jsonl file.")
-        value = required(typed(f"c{position}", field, field.name, fix), field, field.name)
-        columns.append(f"{value} AS {identifier(field.name)}")
-    return f"SELECT {', '.join(columns)} FROM texts"
+        is_filled = f"coalesce({text} != '', false) AND " if field.mode == "REQUIRED" else ""
+        columns.append(_Column(text, field, is_filled + is_plain(text, field.type)))
+    return columns
 
 
-def _rows(reading: Reading) -> Iterator[Row]:
-    """Every row that holds anything."""
-    csv.field_size_limit(MAX_ROW_BYTES)
-    lines = islice(reading.lines(), reading.rule.skip_rows, None)
-    above = reading.rule.skip_rows
-    while (first := next(lines, "")) and not first.strip(_DELIMITERS + " \n"):
-        above += 1
-    delimiter = _delimiter(reading, first)
-    parsed, as_written = tee(chain([first], lines))
-    skips_spaces = f"{delimiter} " in first
-    reader = csv.reader(parsed, delimiter=delimiter, skipinitialspace=skips_spaces, strict=True)
-    start = above + 1
-    try:
-        for cells in reader:
-            end = above + reader.line_num + 1
-            text = "".join(islice(as_written, end - start))
-            empty_texts = _empty_texts(text, cells, skips_spaces) if '""' in text and "" in cells else ()
-            if empty_texts or any(map(str.strip, cells)):
-                yield start, cells, empty_texts
-            start = end
-    except csv.Error as error:
-        message = f'this row cannot be split ({error}). Close each quote, and write one inside a value as "".'
-        raise reading.error(start, message) from None
+def _guessed(file: CsvFile, texts: Texts) -> list[_Column]:
+    """From the first rows."""
+    columns, sample = [], replace(texts, rows="sample")
+    texts.reading.cursor.execute(f"CREATE OR REPLACE TEMP TABLE sample AS FROM {texts.rows} LIMIT {SAMPLE_ROWS}")
+    for text, name in ((f"c{index}", name) for index, name in enumerate(file.names) if name):
+        try:
+            kind, pattern = infer_type(sample, text, name)
+            columns.append(_Column(text, Field(name, kind), is_plain(text, kind, pattern)))
+        except InvalidFileError:
+            columns.append(_Column(text, Field(name, "STRING"), "false"))
+    return columns
 
 
-def _empty_texts(text: str, cells: Sequence[str], skips_spaces: bool) -> list[int]:
-    """Python's reader does not tell `""` from nothing, so this finds where each cell stands in the row's text."""
-    found, offset = [], 0
-    for index, cell in enumerate(cells):
-        while skips_spaces and text.startswith(" ", offset):
-            offset += 1
-        is_quoted = text.startswith('"', offset)
-        found += [index] if is_quoted and not cell else []
-        offset += len(cell) + (cell.count('"') + 2 if is_quoted else 0) + 1
-    return found
-
-
-def _delimiter(reading: Reading, header: str) -> str:
-    if reading.rule.delimiter:
-        return reading.rule.delimiter.replace("tab", "\t")
-    if reading.path.lower().endswith(".tsv"):
-        return "\t"
-    try:
-        return csv.Sniffer().sniff(header[:10_000], _DELIMITERS).delimiter
-    except csv.Error:
-        return ","  # A header of one column has no separator to find.
-
-
-def _check_header(reading: Reading, names: Sequence[str], line: int) -> None:
-    seen = set()
-    for name in filter(None, names):
-        if name.lower() in seen:
-            raise reading.error(line, f"the header has {name!r} twice. Rename one.{_TITLE_HINT}")
-        seen.add(name.lower())
-    if not reading.schema and all(name[0].isdigit() for name in names if name):
-        raise reading.error(line, "this line holds values, not column names. Add a header above it.")
-
-
-def _checked(reading: Reading, rows: Iterator[Row], names: Sequence[str], header_line: int) -> Iterator[list[object]]:
-    width = len(names)
-    unnamed = [index for index, name in enumerate(names) if not name]
-    last_named = max(index for index, name in enumerate(names) if name)
-    # Under a title, a table with another separator would pass for one column of text.
-    may_hide_columns = width == 1 and not reading.rule.delimiter
-    header = f"the header on line {header_line}"
-    for line, cells, empty_texts in rows:
-        if len(cells) != width:
-            if len(cells) <= last_named or any(map(str.strip, cells[width:])):
-                cause = f"this row has {len(cells)} fields, but {header} has {width}."
-                raise reading.error(line, f"{cause} Put a value that holds the separator in quotes.{_TITLE_HINT}")
-            cells = [*cells, *[""] * width][:width]
-        for index in unnamed:
-            if cells[index].strip():
-                cause = f"field {index + 1} has a value, but no name in {header}."
-                raise reading.error(line, f"{cause} Name the column.{_TITLE_HINT}")
-        if may_hide_columns and any(delimiter in text for delimiter in _DELIMITERS[1:] for text in (*names, *cells)):
-            cause = f"{header} has one column, but this row seems to have more."
-            raise reading.error(line, f"{cause}{_TITLE_HINT} If not, set `delimiter` there.")
-        if cells == names:
-            raise reading.error(line, f"this row repeats {header}, as when files are joined. Remove it.")
-        may_hide_columns = False
-        filled = (cell if cell or index in empty_texts else NULL_CELL for index, cell in enumerate(cells))
-        yield [line, *(filled if "" in cells else cells)]
+def _checked(texts: Texts, text: str, field: Field) -> str:
+    """The value of a column that is not plain throughout. Raises at the first that does not fit."""
+    fix = "Correct the value, or the column's type."
+    if not texts.reading.schema:
+        field, fix = replace(field, type=infer_type(texts, text, field.name).type), "Correct the value."
+    if found := texts.first(f"NOT {is_valid(text, field.type)}", text):
+        raise texts.reading.error(found[0], invalid(field.name, found[1], field.type, fix))
+    if field.mode == "REQUIRED" and (found := texts.first(is_empty(text, field.type))):
+        raise texts.reading.error(found[0], unfilled(field.name))
+    return converted(text, field.type)

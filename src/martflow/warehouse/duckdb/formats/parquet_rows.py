@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from martflow.warehouse.duckdb.formats.reading import Reading, file_literal, refuse
-from martflow.warehouse.duckdb.formats.text_values import required
+from martflow.warehouse.duckdb.formats.text_values import unfilled
 from martflow.warehouse.duckdb.syntax import column_type, field_of, identifier, literal
 
 _NARROW = re.compile(r"\b(FLOAT|U?(TINYINT|SMALLINT|INTEGER))\b")
@@ -22,7 +22,9 @@ def read_parquet(reading: Reading) -> str:
         failure = refuse(literal(f"{field.name} has '"), f"left({stored}::VARCHAR, 80)", fix)
         # A value that does not survive the way back was rounded or cut.
         same = f"TRY_CAST({value} AS {relation.types[position]}) IS NOT DISTINCT FROM {stored}"
-        checked = required(f"CASE WHEN {same} THEN {value} ELSE {failure} END", field, field.name)
+        checked = f"CASE WHEN {same} THEN {value} ELSE {failure} END"
+        if field.mode == "REQUIRED":
+            checked = f"coalesce({checked}, {refuse(literal(unfilled(field.name)))})"
         columns.append(f"{checked} AS {identifier(field.name)}")
     aliases = ", ".join(f"c{position}" for position in range(len(relation.columns)))
     return f"SELECT {', '.join(columns)} FROM (SELECT 1 AS line, * FROM {rows} AS stored({aliases}))"

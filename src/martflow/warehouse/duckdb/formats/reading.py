@@ -3,10 +3,12 @@
 import csv
 import glob
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any, TextIO
 
 from martflow.problems import InvalidFileError, Location, did_you_mean
 from martflow.project.source_rules import SourceRule
@@ -16,8 +18,6 @@ from martflow.warehouse.duckdb.syntax import literal
 from martflow.warehouse.stop import Stop
 
 MAX_ROW_BYTES = 16 * 1024 * 1024
-NULL_CELL = 0
-"""A number, since only those are written without quotes."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,12 @@ class Reading:
             return self.error(int(ours[1]), ours[2])
         return self.error(1, f"the file cannot be read: {message}")
 
-    def lines(self) -> Iterator[str]:
-        """The decoded lines, whatever their ends, without a byte-order mark."""
+    @contextmanager
+    def opened(self) -> Iterator[TextIO]:
+        """Decoded, and with one kind of line end."""
         try:
             with (self.root / self.path).open(encoding=self.rule.encoding) as file:
-                first = file.readline().removeprefix("\ufeff")
-                if "\0" in first[:2]:
-                    raise UnicodeError  # UTF-16 without its mark decodes as UTF-8, into nonsense.
-                yield first
-                yield from file
+                yield file
         except UnicodeError:
             raise self.error(
                 1,
@@ -59,21 +56,25 @@ class Reading:
                 "sql/_sources.yml: cp932 for Shift-JIS, utf-16 for Excel's Unicode text.",
             ) from None
 
-    def hand_over(self, rows: Iterable[Sequence[object]], width: int) -> None:
-        """Gives DuckDB the table `texts`: `line`, then `width` text columns c0, c1, …, where NULL_CELL is NULL."""
-        file, remaining = self.scratch / "texts.csv", iter(rows)
-        with file.open("w", encoding="utf-8", newline="") as output:
-            writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
-            while batch := list(islice(remaining, 10_000)):
+    def lines(self, skipped: int = 0) -> Iterator[str]:
+        """Without a byte-order mark."""
+        with self.opened() as file:
+            first = file.readline().removeprefix("\ufeff")
+            if "\0" in first[:2]:
+                raise UnicodeError  # UTF-16 without its mark decodes as UTF-8, into nonsense.
+            lines = islice(chain([first], file), skipped, None)
+            while batch := list(islice(lines, 100)):
                 self.stop.check()
-                writer.writerows(batch)
-        columns = ", ".join(["line: 'BIGINT'", *(f"c{index}: 'VARCHAR'" for index in range(width))])
-        self.cursor.execute(
-            f"CREATE TEMP TABLE texts AS FROM read_csv({file_literal(file)}, columns = {{{columns}}}, "
-            f"auto_detect = false, header = false, delim = ',', quote = '\"', escape = '\"', new_line = '\\r\\n', "
-            f"nullstr = '{NULL_CELL}', allow_quoted_nulls = false, "
-            f"max_line_size = {MAX_ROW_BYTES}, buffer_size = {2 * MAX_ROW_BYTES})"
-        )
+                yield from batch
+
+    def hand_over(self, rows: Iterable[Sequence[object]], width: int) -> "Texts":
+        """Each row is a line's number, and then `width` texts. They replace those that were handed over before."""
+        file = self.scratch / "texts.csv"
+        with file.open("w", encoding="utf-8", newline="") as output:
+            csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
+        names = ", ".join(["line", *(f"c{index}" for index in range(width))])
+        self.cursor.execute(f"CREATE OR REPLACE TEMP TABLE texts({names}) AS FROM {text_rows(file, width + 1)}")
+        return Texts(self, "texts", int)
 
     def match_schema(self, schema: Sequence[Field], names: Sequence[str], line: int, hint: str = "") -> list[int]:
         """For each column of the schema, its position among the file's `names`."""
@@ -85,6 +86,31 @@ class Reading:
         if unknown:
             raise self.error(line, f"the column {unknown[0]} is not in {self.schema_name}. Add it there.")
         return [positions[field.name.lower()] for field in schema]
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Rows in DuckDB, in the order of the file: `line`, and then columns of text c0, c1, …"""
+
+    reading: Reading
+    rows: str
+    line_of: Callable[[Any], int]
+    """Gives the line in the file that a value of `line` stands for."""
+
+    def first(self, condition: str, *values: str) -> tuple[Any, ...]:
+        """The line and the values of the first row that meets it. Empty if none does."""
+        query = f"SELECT {', '.join(['line', *values])} FROM {self.rows} WHERE {condition} LIMIT 1"
+        return next(((self.line_of(line), *rest) for line, *rest in self.reading.cursor.execute(query).fetchall()), ())
+
+
+def text_rows(file: Path, width: int, delimiter: str = ",", parallel: bool = False) -> str:
+    """DuckDB's strict reader, which guesses nothing. An empty cell is NULL, and `""` is empty text."""
+    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
+    return (
+        f"read_csv({file_literal(file)}, columns = {{{columns}}}, delim = {literal(delimiter)}, parallel = {parallel}, "
+        "auto_detect = false, strict_mode = true, header = false, quote = '\"', escape = '\"', new_line = '\\n', "
+        f"allow_quoted_nulls = false, max_line_size = {MAX_ROW_BYTES}, buffer_size = {2 * MAX_ROW_BYTES})"
+    )
 
 
 def file_literal(file: Path) -> str:
