@@ -18,6 +18,7 @@ NAMES = (
     "status",
     "validation",
     "loading",
+    "failures",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

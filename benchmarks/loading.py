@@ -13,6 +13,7 @@ from benchmarks.processes import Usage, martflow, measure
 from benchmarks.projects import write_files, write_project
 
 _ROWS = 10_600_000
+_MART = {"sql/m.sql": "SELECT * FROM raw.t"}
 _COLUMNS = {
     "id": ("INT64", "i"),
     "customer": ("STRING", "'c' || hash(i, 1) % 100000"),
@@ -42,7 +43,7 @@ def _loaded(root: Path, rows: int) -> Usage:
 
 
 def _csv(root: Path) -> None:
-    file = write_project(root, {"data/raw/t.csv": ""}) / "data/raw/t.csv"
+    file = write_project(root, {"data/raw/t.csv": "", **_MART}) / "data/raw/t.csv"
     values = ", ".join(f"{value} AS {name}" for name, (_, value) in _COLUMNS.items())
     duckdb.sql(f"SELECT {values} FROM range({_ROWS}) AS numbers(i)").write_csv(str(file))
     alone = measure([sys.executable, "-c", _ALONE, root / "alone.duckdb", file])
@@ -54,12 +55,12 @@ def _csv(root: Path) -> None:
         print(f"martflow {label}: {usage}; {ratios}", flush=True)
 
 
-def nested(*widths: int) -> tuple[list[dict[str, object]], dict[str, object]]:
+def _nested(*widths: int) -> tuple[list[dict[str, object]], dict[str, object]]:
     """A schema with so many fields on each level, and a row that fills them all. Every other record repeats."""
     if len(widths) == 1:
         kinds = {f"f{number}": kind for number, kind in enumerate(islice(cycle(_VALUES), widths[0]))}
         return [{"name": name, "type": kind} for name, kind in kinds.items()], {n: _VALUES[k] for n, k in kinds.items()}
-    fields, row = nested(*widths[1:])
+    fields, row = _nested(*widths[1:])
     modes = {f"r{number}": "REPEATED" if number % 2 else "NULLABLE" for number in range(widths[0])}
     schema = [{"name": name, "type": "RECORD", "mode": mode, "fields": fields} for name, mode in modes.items()]
     return schema, {name: [row] if mode == "REPEATED" else row for name, mode in modes.items()}
@@ -67,9 +68,9 @@ def nested(*widths: int) -> tuple[list[dict[str, object]], dict[str, object]]:
 
 def _json_lines(root: Path) -> None:
     for label, widths in (("1 field", (1,)), ("324 fields, 5 deep", (3, 3, 3, 3, 4)), ("2,000 fields", (10, 10, 20))):
-        schema, row = nested(*widths)
+        schema, row = _nested(*widths)
         files = {"data/raw/t.schema.json": json.dumps(schema), "data/raw/t.jsonl": f"{json.dumps(row)}\n" * 2}
-        print(f"two rows of JSON Lines, {label}: {_loaded(write_project(root, files), 2)}", flush=True)
+        print(f"two rows of JSON Lines, {label}: {_loaded(write_project(root, files | _MART), 2)}", flush=True)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@ import json
 import duckdb
 import pytest
 
+from martflow.warehouse.duckdb.formats import csv_rows
 from tests.helpers import Folder
 
 CLEAN = 'id,name,zip,amount,day\n1,山田,0150,1200.5,2025-01-03\n2,"Smith, J",1234,30,2025-02-14\n3,,0001,7,2025-02-15\n'
@@ -58,6 +59,7 @@ def test_a_csv_as_people_save_it_gives_the_clean_table(folder, content, rule):
         (CLEAN + "4,a,1,2,2025-01-01,long\n", "5:1: this row has 6 fields"),
         (CLEAN + '4,"open,1,2,2025-01-01\n5,b,1,2,2025-01-01\n', "5:1: this row cannot be split"),
         (CLEAN + "Total,,,1237.5,\n", "5:1: id has 'Total', but most of its values are INT64"),
+        ("a,,b\n1,,2\n3,4,5\n", "3:1: field 2 has a value, but no name"),
         (CLEAN + CLEAN, "5:1: this row repeats the header"),
         (SEMICOLONS.replace("1200.5", "1200,5"), "2:1: amount has '1200,5', a local way to write"),
         ("day\n01/02/2025\n03/02/2025\n", "a local way to write"),
@@ -82,6 +84,28 @@ def test_codes_stay_text_however_late_the_first_one_comes(folder):
     assert folder.rows(f"{ALL} WHERE zip LIKE '0%'") == [("007", "12345678901234567890")]
 
 
+def test_the_rows_below_the_sample_decide_a_type_too(folder, monkeypatch):
+    monkeypatch.setattr(csv_rows, "SAMPLE_ROWS", 2)
+    text = "amount,sparse,seen,zip\n1,,2025-03-01,01\n2,,2025-03-02,02\n2.5, 7,2025-03-03 9:05,03\n"
+    assert folder.write({"data/raw/t.csv": text}).rows(ALL)[1:] == [
+        (2.0, None, "2025-03-02T00:00:00", "02"),
+        (2.5, 7, "2025-03-03T09:05:00", "03"),
+    ]
+    message = refusal(folder.write({"data/raw/t.csv": "zip\n01\n12\n13\n14\nTotal\n"}))
+    assert "t.csv:6:1: zip has 'Total'" in message
+
+
+@pytest.mark.parametrize("untidy", ["", "  \n"])
+def test_quoted_text_is_kept_as_it_is_and_its_lines_are_counted(folder, untidy):
+    long = "x" * 3_000_000
+    text = f'n,note\r\n1," a\r\n\n,\n""b"""\n{untidy}2,""\n,\n3,\n4,5" nail\n'
+    assert folder.write({"data/raw/t.csv": text}).rows(ALL) == [(1, ' a\n\n,\n"b"'), (2, ""), (3, None), (4, '5" nail')]
+    assert folder.write({"data/raw/t.csv": f"{text}5,{long}"}).rows("SELECT MAX(LENGTH(note)) FROM raw.t") == [
+        (len(long),)
+    ]
+    assert f"t.csv:{10 + bool(untidy)}:1: n has 'x'" in refusal(folder.write({"data/raw/t.csv": f"{text}x,y\n"}))
+
+
 def test_a_schema_makes_the_types_of_a_csv_exact(folder):
     types = schema(code="STRING", price="NUMERIC", seen="TIMESTAMP", local="DATETIME", ok="BOOLEAN", raw="BYTES")
     text = "PRICE,code,seen,local,ok,raw\n0.123456789,12,2025-03-01 09:00 +09:00,2025/3/1 9:05,1,aGk=\n"
@@ -102,6 +126,26 @@ def test_a_schema_types_nested_and_repeated_fields(folder):
     assert folder.rows(ALL) == [(1, [{"qty": 2, "tags": ["a"]}, {"qty": None, "tags": []}]), (9007199254740993, [])]
 
 
+def test_a_single_value_for_a_repeated_field_is_a_list_of_one(folder):
+    folder.write(
+        {"data/raw/t.jsonl": '{"items": {"qty": 2, "tags": "a"}}', "data/raw/t.schema.json": schema(items=ITEMS)}
+    )
+    assert folder.rows(ALL) == [([{"qty": 2, "tags": ["a"]}],)]
+
+
+def test_json_lines_keep_every_digit_and_byte_at_any_depth(folder):
+    types = schema(price="NUMERIC", seen="TIMESTAMP", raw="BYTES", n="INT64", code="STRING", any="JSON")
+    row = (
+        '{"s": {"price": 12345678901234567.123456789, "seen": "2025-03-01 09:00 +09:00", "raw": "XAD/", "n": " ", '
+        '"code": 12, "any": {"a": [1.5]}}}'
+    )
+    nested = schema(s={"type": "RECORD", "fields": json.loads(types)})
+    folder.write({"data/raw/t.jsonl": row, "data/raw/t.schema.json": nested})
+    assert folder.rows("SELECT s.* EXCEPT (`any`), JSON_VALUE(s.`any`.a[0]) FROM raw.t") == [
+        ("12345678901234567.123456789", "2025-03-01T00:00:00+00:00", "XAD/", None, "12", "1.5")
+    ]
+
+
 @pytest.mark.parametrize(
     ("file", "content", "expected"),
     [
@@ -111,6 +155,8 @@ def test_a_schema_types_nested_and_repeated_fields(folder):
         ("t.jsonl", '{"id": 1}\n\n{"id": 1.5}', "t.jsonl:3:1: id has '1.5'"),
         ("t.jsonl", '{"id": 1, "Name": 2}', "the key Name is not in t.schema.json"),
         ("t.jsonl", '{"id": [1]}', "id is not a single INT64"),
+        ("t.csv", 'id\n1\n""\n', "t.csv:3:1: id is empty, but its mode is REQUIRED"),
+        ("t.jsonl", '{"id": 9223372036854775808}', "not a valid INT64"),
         ("t.jsonl", "{}", "id is empty, but its mode is REQUIRED"),
         ("t.jsonl", '{"id": 1}\n{"id": ', "t.jsonl:2:1: this line is not one JSON object"),
         ("t.parquet", "not parquet", "t.parquet:1:1: the file cannot be read"),

@@ -14,6 +14,9 @@ from martflow.project.calendar import seconds_between
 from martflow.project.models import format_duration
 from martflow.project.nodes import Kind
 
+_MOST_CAUSES = 20
+"""In a node's JSON. Each of 500 marts can be held back by the same 500 others."""
+
 
 class Status(StrEnum):
     SUCCEEDED = "succeeded"
@@ -108,7 +111,8 @@ class Outcome:
             "status": self.status.value,
             "started_at": self.started_at and self.started_at.isoformat(timespec="microseconds"),
             "ended_at": self.ended_at and self.ended_at.isoformat(timespec="microseconds"),
-            "blocked_by": list(self.blocked_by),
+            "blocked_by": list(self.blocked_by[:_MOST_CAUSES]),
+            "blocked_by_count": len(self.blocked_by),
             "message": self.message,
             "rows": self.rows,
             "bytes_billed": sum(job.bytes_billed for job in self.jobs),

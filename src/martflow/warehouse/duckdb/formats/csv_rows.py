@@ -41,7 +41,7 @@ def read_csv(reading: Reading) -> str:
     file, body = CsvFile(reading), reading.scratch / "body.csv"
     if not file.is_spaced:
         file.copy_body(body)
-        # DuckDB names neither the line nor the remedy, and it refuses some rows that are only untidy.
+        # DuckDB names neither the line nor the remedy, and it refuses some rows that are only untidy or long.
         with suppress(duckdb.InvalidInputException, duckdb.NotImplementedException):
             return _select(file, Texts(reading, _rows(file, body, parallel=True), file.line_of))
     file.tidy_body(body)

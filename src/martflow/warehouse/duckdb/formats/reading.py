@@ -18,6 +18,8 @@ from martflow.warehouse.duckdb.syntax import literal
 from martflow.warehouse.stop import Stop
 
 MAX_ROW_BYTES = 16 * 1024 * 1024
+_ROW_BYTES_IN_PARALLEL = 2 * 1024 * 1024
+"""Each thread holds buffers of several times this."""
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,11 @@ class Texts:
 def text_rows(file: Path, width: int, delimiter: str = ",", parallel: bool = False) -> str:
     """DuckDB's strict reader, which guesses nothing. An empty cell is NULL, and `""` is empty text."""
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
+    longest = _ROW_BYTES_IN_PARALLEL if parallel else MAX_ROW_BYTES
     return (
         f"read_csv({file_literal(file)}, columns = {{{columns}}}, delim = {literal(delimiter)}, parallel = {parallel}, "
         "auto_detect = false, strict_mode = true, header = false, quote = '\"', escape = '\"', new_line = '\\n', "
-        f"allow_quoted_nulls = false, max_line_size = {MAX_ROW_BYTES}, buffer_size = {2 * MAX_ROW_BYTES})"
+        f"allow_quoted_nulls = false, max_line_size = {longest}, buffer_size = {4 * longest})"
     )
 
 
