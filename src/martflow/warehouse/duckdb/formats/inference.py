@@ -51,7 +51,8 @@ def infer_type(texts: Texts, text: str, label: str, types: Sequence[str] = tuple
     if regional and regional + fitting == total:
         odd, cause = is_regional, "a local way to write a number or date. Write 1200.5 and 2025-01-31."
     elif fitting * 2 > total:
-        odd, cause = f"NOT ({tests[best]})", f"but most of its values are {best}. Correct it, or remove the row."
+        odd = f"NOT ({fits(text, _CODE) if best == 'INT64' else tests[best]})"
+        cause = f"but most of its values are {best}. Correct it, or remove the row."
     else:
         return Inferred("STRING")
     line, value = texts.first(f"{is_filled} AND {odd}", text)
