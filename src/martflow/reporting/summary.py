@@ -191,7 +191,7 @@ class Summary:
     @property
     def out_of_date(self) -> list[str]:
         """Sentences, those that call for a repair first."""
-        older = [each.label for each in self.marts.values() if each.redefined]
+        older = [each.label for each in self.marts.values() if each.redefined or each.on_older_sql]
         failure = self.standing.failure if self.standing else None
         return [
             *(sentence for each in self.marts.values() for sentence in each.faults),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
@@ -51,6 +51,8 @@ class _Case:
     rows: list[int]
     """The values of n after both."""
     has_suite: bool = True
+    refused: str | None = None
+    """A query for the second date again, whose rows pass the suite and must change nothing."""
 
 
 _DATED = "SELECT @run_date AS day, n FROM {source}"
@@ -61,7 +63,14 @@ _CASES = (
     _Case(
         "view", {"mode": "view"}, "SELECT n FROM {source}", "SELECT n + 1 AS n FROM {source}", [2, 3], has_suite=False
     ),
-    _Case("partition", {"mode": "partition", **_PARTITIONED}, _DATED, None, [1, 1, 2, 2]),
+    _Case(
+        "partition",
+        {"mode": "partition", **_PARTITIONED},
+        _DATED,
+        None,
+        [1, 1, 2, 2],
+        refused="SELECT DATE_ADD(@run_date, INTERVAL 1 DAY) AS day, n + 5 AS n FROM {source}",
+    ),
     _Case(
         "merge",
         {"mode": "merge", "unique_key": ["n"], **_PARTITIONED},
@@ -155,6 +164,9 @@ class Trial:
         try:
             for days_ago, text in ((2, case.first_night), (1, case.second_night or case.first_night)):
                 self._build(case, name, text.format(**names), today - timedelta(days=days_ago))
+            if case.refused:
+                with suppress(WarehouseError):
+                    self._build(case, name, case.refused.format(**names), today - timedelta(days=1))
             where = "day > '2000-01-01'" if "partition_by" in case.settings else "TRUE"
             found = self._warehouse.query(Query(f"SELECT n FROM {quoted(name)} WHERE {where} ORDER BY n"), self._stop)
         except WarehouseError as error:
