@@ -29,6 +29,8 @@ def column_names(fields, stored=True):
             continue
         if len(name) > 300 or not all(map(allowed, name)) or name.upper().startswith(_KEPT_PREFIXES):
             raise RefusalError("column names", f'Invalid field name "{name}".')
+        if len(field.get("description") or "") > 1024:
+            raise RefusalError("description", f"The description for field {name} is too long.", "invalid")
         column_names(field.get("fields", ()), stored)
     for name, times in Counter(field["name"].lower() for field in fields).items():
         if name and times > 1:

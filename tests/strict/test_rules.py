@@ -97,6 +97,8 @@ def test_description_and_update_rate(stand_in, admin):
         client.update_table(table, ["description"], retry=None)
 
     assert refused(stand_in, lambda: describe("x" * 16_385)) == "description"
+    table.schema = [bigquery.SchemaField("n", "INT64", description="x" * 1025)]
+    assert refused(stand_in, lambda: client.update_table(table, ["schema"], retry=None)) == "description"
     for _ in range(5):
         describe("x")
     assert refused(stand_in, lambda: describe("x")) == "update rate"

@@ -47,6 +47,9 @@ def command(
                     "path": mart.path,
                     "reads": sorted(map(str, mart.reads)),
                     "calls": sorted(map(str, mart.calls)),
+                    "owner": mart.settings.owner,
+                    "description": mart.settings.description,
+                    "tags": mart.settings.tags,
                 }
                 files[project.kind(node)][node] = about
         errors, warnings = ([problem.to_json() for problem in each] for each in (plan.errors, plan.warnings))
@@ -54,6 +57,11 @@ def command(
             {
                 "marts": files[Kind.MART],
                 "functions": files[Kind.FUNCTION],
+                "sources": {
+                    node: {"owner": source.rule.owner, "description": source.rule.description}
+                    for node, source in project.sources.items()
+                    if node in selected
+                },
                 "validations": validations,
                 "errors": errors,
                 "warnings": warnings,

@@ -18,7 +18,7 @@ from martflow.project.yaml_file import as_text
 _INERT = {
     *("description", "owner", "tags", "notes", "key", "applies_to"),
     *("deadline", "timeout", "maximum_bytes_billed", "wait", "poll", "look_back_days", "look_ahead_days"),
-    "page",
+    *("page", "columns"),
 }
 
 
@@ -26,6 +26,7 @@ def definition_hash(project: Project, node: str) -> str:
     if mart := project.marts.get(node):
         sql = mart.sql + (mart.function.signature if mart.function else "")
         settings = mart.settings.model_dump(exclude=_INERT, exclude_defaults=True)
+        settings |= {"columns": types} if (types := mart.settings.column_types) else {}
     elif source := project.sources.get(node):
         sql, settings = "", source.rule.model_dump(exclude=_INERT, exclude_defaults=True)
     else:

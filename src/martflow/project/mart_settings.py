@@ -5,23 +5,14 @@ from datetime import date, timedelta
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt
-from sqlglot import exp
-from sqlglot.errors import SqlglotError
 
 from martflow.modes.registry import DEFAULT, MODES
 from martflow.project.calendar import Deadline, RunOnSetting
+from martflow.project.column_settings import Columns, types_in
 from martflow.project.models import Bytes, Model, Timeout, Words
 from martflow.project.settings import Dataset, ParameterName, ProjectId
 from martflow.sql.references import RUN_DATE
 from martflow.sql.values import literal_of
-
-
-def _column_type(text: str) -> str:
-    try:
-        exp.DataType.build(text, dialect="bigquery")
-    except (SqlglotError, ValueError):
-        raise ValueError(f"{text!r} is not a type. Write one of BigQuery's, such as INT64 or DATE.") from None
-    return text
 
 
 def _constant(value: Any) -> Any:
@@ -30,7 +21,6 @@ def _constant(value: Any) -> Any:
 
 
 Constant = Annotated[Any, AfterValidator(_constant)]
-ColumnType = Annotated[str, AfterValidator(_column_type)]
 if TYPE_CHECKING:
     ModeName = str
 else:
@@ -74,8 +64,8 @@ class MartSettings(Model):
     """BigQuery's clustering columns."""
     unique_key: Words = ()
     """The columns by which mode merge matches rows."""
-    columns: dict[str, ColumnType] = Field(default_factory=dict)
-    """For a mart that reads itself: the columns and types that it finds, with no rows, in its first build."""
+    columns: Columns = Field(default_factory=dict)
+    """Descriptions and types. A mart that reads itself finds the columns with a type, and no rows, at first."""
     renamed_from: str | None = None
     """Its former name, as dataset.table. Its first build takes over that table's rows, receipts and learned bounds."""
     renamed_columns: dict[str, str] = Field(default_factory=dict)
@@ -98,6 +88,10 @@ class MartSettings(Model):
     """Parents that the SQL does not show, as dataset.table."""
     parse: StrictBool = True
     """Set to false for valid SQL that martflow cannot parse, and list its parents in depends_on."""
+
+    @property
+    def column_types(self) -> dict[str, str]:
+        return types_in(self.columns)
 
     def is_due(self, run_date: date) -> bool:
         return self.run_on is None or self.run_on.includes(run_date)

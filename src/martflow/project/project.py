@@ -6,9 +6,11 @@ from functools import cached_property
 from pathlib import Path
 
 from martflow.problems import CannotStartError, InvalidFileError, Location, Problem, closest, did_you_mean
+from martflow.project.columns import ColumnLineage
 from martflow.project.functions import calls_of, with_calls
 from martflow.project.graph import Graph
 from martflow.project.guards import wire
+from martflow.project.mart_settings import MartSettings
 from martflow.project.marts import Mart, load_marts
 from martflow.project.nodes import Kind, label
 from martflow.project.settings import Settings, load_settings
@@ -60,12 +62,21 @@ class Project:
     def owner(self, node: str) -> str | None:
         if validation := self.validations.get(node):
             return validation.owner or self.owner(str(validation.table))
-        return self.marts[node].settings.owner if node in self.marts else None
+        return self.settings_of(node).owner if node in self.marts or node in self.sources else None
+
+    def settings_of(self, table: str) -> MartSettings | SourceRule:
+        """Either has an owner, a description and columns."""
+        return self.marts[table].settings if table in self.marts else self.sources[table].rule
 
     def marts_below(self, node: str, among: Collection[str] | None = None) -> list[str]:
         """Labels of the marts that wait for a node, directly or not."""
         below = self.marts.keys() & self.order.with_descendants([node]) - {node}
         return sorted(map(self.label, below if among is None else below.intersection(among)))
+
+    @cached_property
+    def columns(self) -> ColumnLineage:
+        """As far as sql/ alone tells, without the schemas of sources."""
+        return ColumnLineage(self)
 
     @cached_property
     def functions(self) -> list[Mart]:
@@ -202,4 +213,7 @@ def _unused_rules(
                 errors.append(Problem(entry.location, f"no mart reads {key}. Did you mean {match}?"))
             else:
                 warnings.append(Problem(entry.location, f"no mart reads {key}, so nothing waits for it."))
+        elif entry.values.keys() & {"description", "owner", "columns"} and all_reads_known:
+            hint = did_you_mean(key, without_entry, cutoff=0.85)
+            warnings.append(Problem(entry.location, f"no mart reads {key}, so this describes nothing.{hint}"))
     return errors, warnings

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
+from martflow.project.column_settings import Columns
 from martflow.project.files import YAML_SUFFIXES
 from martflow.project.models import DURATION_SCHEMA, Model, Seconds, validate
 from martflow.project.settings_files import SOURCES_STEM, SQL_FOLDER
@@ -73,6 +74,12 @@ def _delimiter(value: object) -> str:
 class SourceRule(Model):
     """Rules for the sources that the key names. Every key is optional."""
 
+    description: str | None = None
+    """What one row of the source is."""
+    owner: str | None = None
+    """Who to ask when it is late or wrong."""
+    columns: Columns = Field(default_factory=dict)
+    """Descriptions, which the columns of marts inherit, and types."""
     ready: Annotated[Ready | None, BeforeValidator(_ready, json_schema_input_type=Ready | Literal["exists"])] = None
     """When the source counts as ready: exists, or one of column, shard and query."""
     wait: Annotated[Seconds, DURATION_SCHEMA] = 0
@@ -96,6 +103,8 @@ class RuleEntry:
     location: Location
     values: Mapping[str, Any] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
+    key: str = ""
+    """As it is written."""
 
     @property
     def literal_prefix(self) -> str:
@@ -148,7 +157,7 @@ def _read_entry(file: YamlFile, key: str, value: object, default_project: str) -
     if key != "*" and len(parts) not in (2, 3):
         message = f"{key!r} is not a source. Write dataset.table or a glob such as raw.*, with its rules below it."
         return RuleEntry("*", location, problems=(Problem(location, message),))
-    entry = RuleEntry(".".join([default_project, *parts] if len(parts) == 2 else parts), location)
+    entry = RuleEntry(".".join([default_project, *parts] if len(parts) == 2 else parts), location, key=key)
     try:
         rule = validate(SourceRule, value, lambda keys: file.locate([key, *keys]))
         if rule.ready:

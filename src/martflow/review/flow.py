@@ -51,7 +51,7 @@ class Flow:
         """`changed` makes one of the mart's columns the origin of a change."""
         own_sql, mart = mart.sql, inlined(mart, self._project.marts)
         node, analysed = str(mart.name), parsed(mart)
-        declared = struct_of((name, written_type(kind)) for name, kind in mart.settings.columns.items())
+        declared = struct_of((name, written_type(kind)) for name, kind in mart.settings.column_types.items())
         self.shapes[node] = declared if declared.members else unknown()
         reads_itself = any(name.matches(mart.name) for name in mart.reads)
         for rounds in count():

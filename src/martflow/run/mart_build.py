@@ -24,6 +24,7 @@ from martflow.project.calendar import date_spans
 from martflow.project.marts import Mart
 from martflow.project.settings import Settings
 from martflow.run.reading import Reading
+from martflow.run.descriptions import redescribe_function
 from martflow.run.renames import with_renames
 from martflow.run.unchanged import Unchanged
 from martflow.sql.edits import place_in_original, replace_tables
@@ -124,6 +125,7 @@ class MartBuild:
             held and receipt.definition and (held.definition, held.lineage) == (receipt.definition, receipt.lineage)
         )
         if self.mart.function and is_same and not self.permissions.full_refresh:
+            redescribe_function(self.warehouse, self._placed, info, self.stop)
             return Built(None, is_unchanged=True)
         is_again = bool(held and held.run_date >= self.run_date)
         # A table that does not depend on the date is as fresh for the later one that it held.
@@ -286,7 +288,8 @@ class MartBuild:
         """The query, with its reads of the mart itself showing what was there before this date."""
         mart = self._placed
         if info is None or self.permissions.full_refresh:
-            columns = mart.settings.columns or {each.name: each.sql_type() for each in (info.fields if info else ())}
+            stored = {each.name: each.sql_type() for each in (info.fields if info else ())}
+            columns = mart.settings.column_types or stored
             if not columns or not mart.settings.parse:
                 raise mart.lacks_first_rows()
             own_rows = no_rows(columns)

@@ -17,6 +17,7 @@ from martflow.problems import CannotStartError, Location, Problem, WarehouseErro
 from martflow.project.calendar import date_spans
 from martflow.project.models import format_duration
 from martflow.project.nodes import Kind, suite_id
+from martflow.run.descriptions import with_inherited_descriptions
 from martflow.run.mart_build import (
     AlreadyAppliedError,
     MartBuild,
@@ -150,7 +151,7 @@ class StepRun:
         return Outcome(self._step.id, self._step.kind, status, message, ended_at=self._day.run.now(), rows=rows)
 
     def _build_mart(self) -> Outcome:
-        day, mart = self._day, self._day.project.marts[self._step.id]
+        day, mart = self._day, with_inherited_descriptions(self._day.project, self._warehouse, self._step.id)
         permissions = day.timetable.permissions(self._step.id, day.run_date)
         run, node, previous = day.run, self._step.id, day.run.passes[0].stored.previous
         validate = self._validate_staged if self._step.suite else None

@@ -9,6 +9,7 @@ from martflow.modes.base import Check
 from martflow.planning.outcomes import Job
 from martflow.planning.receipts import Beginning, Receipt, Stamp, version_after
 from martflow.problems import Problem, WarehouseError
+from martflow.project.column_settings import ColumnPath
 from martflow.project.marts import Mart
 from martflow.project.placement import Placement
 from martflow.sql.fields import Field
@@ -83,6 +84,8 @@ class TableInfo:
     """Its partitions expire, which need not change its version."""
     resource: Any = field(default=None, compare=False, repr=False)
     """The warehouse's own description, which spares it asking again."""
+    descriptions: Mapping[ColumnPath, str] = field(default_factory=dict, compare=False)
+    """Of each column, and under the empty path its own, where the warehouse keeps them."""
 
 
 @dataclass(frozen=True)
@@ -175,6 +178,14 @@ class Estimator(Protocol):
 
     def check_creation(self, mart: Mart, fields: Sequence[Field], stamp: Stamp, stop: Stop) -> str | None:
         """Has it check the statement that would create the mart. Returns why it could not, if it could not."""
+
+
+@runtime_checkable
+class Describer(Protocol):
+    """A warehouse that keeps descriptions. Each publish writes those that the mart's settings give."""
+
+    def redescribe_function(self, function: Mart, stamp: Stamp, stop: Stop) -> None:
+        """Without creating it again."""
 
 
 class Warehouse(Protocol):

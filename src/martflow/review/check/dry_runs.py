@@ -179,9 +179,9 @@ class DryRuns:
         return stand_ins
 
     def _first_rows(self, mart: Mart) -> str:
-        if not mart.settings.columns:
+        if not mart.settings.column_types:
             raise mart.lacks_first_rows()
-        return no_rows(mart.settings.columns)
+        return no_rows(mart.settings.column_types)
 
     def _skip(self, mart: Mart, reason: str) -> dict[TableName, str] | None:
         self.warnings.append(Problem(Location(mart.path), f"no dry run of this mart or those below it: {reason}."))

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 
 from martflow.problems import Problem
+from martflow.project.columns import ColumnLineage
 from martflow.project.project import Project
-from martflow.review.check import advice, named_columns
+from martflow.review import look_alikes
+from martflow.review.check import advice, descriptions, named_columns
 from martflow.review.check.dry_runs import DryRuns, Scan
 from martflow.review.check.missing_tables import local_gaps
 from martflow.review.flow import Flow, validation_queries
@@ -38,7 +40,8 @@ def check_locally(project: Project, target: str) -> Checked:
         flow = Flow(project, sources.shape_of)
         queries = [*flow.parents_first(), *validation_queries(project)]
         errors = [problem for mart in queries for problem in flow.add(mart).problems]
-        errors += named_columns.problems(project, flow)
+        errors += [*named_columns.problems(project, flow), *descriptions.problems(project, flow)]
+        alike = list(look_alikes.warnings(ColumnLineage(project, flow.shape_of)))
         missing, unknown = local_gaps(project, sources)
         errors += [*missing, *sources.problems]
     built = built_tables(project.root, database_of(project.settings, target), project.settings.project)
@@ -46,7 +49,7 @@ def check_locally(project: Project, target: str) -> Checked:
     for mart in project.marts.values():
         if stored := built.get(mart.name) or (mart.former_name and built.get(mart.former_name)):
             risks += advice.refused_by_a_run(mart, stored.fields, known_fields(flow.shape_of(mart.name)))
-    return _with_the_rest(project, errors, [*unknown, *risks, *advice.warnings(project, on_bigquery=False)])
+    return _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project, on_bigquery=False)])
 
 
 def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_date: date) -> Checked:
@@ -57,8 +60,10 @@ def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_d
     with ThreadPoolExecutor(project.settings.concurrency_of(target)) as pool:
         dry_runs.run(pool)
         gone = list(advice.marts_gone(project, dry_runs.stamped_tables(pool), dry_runs.flow))
-    errors = [*dry_runs.errors, *named_columns.problems(project, dry_runs.flow)]
-    warnings = [*dry_runs.warnings, *gone, *advice.warnings(project, on_bigquery=True)]
+    flow = dry_runs.flow
+    errors = [*dry_runs.errors, *named_columns.problems(project, flow), *descriptions.problems(project, flow)]
+    alike = look_alikes.warnings(ColumnLineage(project, flow.shape_of))
+    warnings = [*dry_runs.warnings, *gone, *alike, *advice.warnings(project, on_bigquery=True)]
     return replace(_with_the_rest(project, errors, warnings), scans=dry_runs.scans)
 
 

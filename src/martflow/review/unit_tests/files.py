@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictBool
 
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean, listed
+from martflow.project.column_settings import ColumnType
 from martflow.project.files import YAML_SUFFIXES, find_files
 from martflow.project.functions import inlined
-from martflow.project.mart_settings import ColumnType
 from martflow.project.marts import Mart
 from martflow.project.models import Model, validate
 from martflow.project.project import Project

@@ -76,7 +76,7 @@ class Schemas:
         return self._marts[str(name)]
 
     def _derive(self, mart: Mart) -> tuple[Field, ...] | None:
-        own = declared_fields(mart.settings.columns)
+        own = declared_fields(mart.settings.column_types)
         with suppress(WarehouseError):
             for read in mart.reads:
                 if fields := own if read == mart.name else self._real(read):

@@ -95,6 +95,7 @@ def info_of(table: Any) -> TableInfo:
         str(version_at(modified)) if modified and not table.streaming_buffer else None,
         loses_rows=bool(table.time_partitioning and table.time_partitioning.expiration_ms),
         resource=table,
+        descriptions=descriptions_of(table),
     )
 
 

@@ -11,6 +11,7 @@ from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
 from martflow.warehouse.bigquery.catalog import fields_of, partition_column, schema_of, stamp_labels
+from martflow.warehouse.bigquery.descriptions import apply_descriptions
 from martflow.warehouse.schema_change import breaking_changes
 
 _DAY_MS = 86_400_000
@@ -74,7 +75,7 @@ def apply_settings(table: Any, mart: Mart, stamp: Stamp, described_like: Any = N
     settings, changed = mart.settings, []
     wanted = {
         "labels": {**(described_like.labels if described_like else {}), **table.labels, **stamp_labels(stamp)},
-        "description": settings.description or (described_like and described_like.description),
+        "description": None if settings.description else described_like and described_like.description,
         "clustering_fields": list(settings.cluster_by) or None,
         "require_partition_filter": settings.require_partition_filter,
     }
@@ -92,7 +93,7 @@ def apply_settings(table: Any, mart: Mart, stamp: Stamp, described_like: Any = N
         if _copy_descriptions([field.to_api_repr() for field in described_like.schema], schema):
             table.schema = schema
             changed.append("schema")
-    return changed
+    return [*changed, *(each for each in apply_descriptions(table, mart) if each not in changed)]
 
 
 def _copy_descriptions(old: Sequence[dict[str, Any]], new: Sequence[dict[str, Any]]) -> bool:

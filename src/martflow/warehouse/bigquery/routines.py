@@ -27,10 +27,10 @@ class Routines:
     def describe(self, name: TableName, stop: Stop) -> TableInfo | None:
         if (routine := self.request("GET", name, stop)) is None:
             return None
+        stamp, text = None, routine.get("description", "")
         with suppress(ValueError, TypeError):
-            labels = json.loads(routine.get("description", "").rpartition(_MARK)[2])
-            return TableInfo((), stamp_in(labels), is_view=True)
-        return TableInfo((), is_view=True)
+            stamp = stamp_in(json.loads(text.rpartition(_MARK)[2]))
+        return TableInfo((), stamp, is_view=True, descriptions={(): _without_stamp(text)})
 
     def publish(self, mart: Mart, stamp: Stamp, stop: Stop) -> None:
         """A kill before the stamp is written leaves none, so the next run creates it again."""
@@ -39,10 +39,15 @@ class Routines:
         # Its two-part names would mean the caller's project.
         script = with_project(mart.sql, analysed, mart.default_project) if analysed else mart.sql
         self.catalog.ensure_dataset(mart.name, stop)
+        before = self.describe(mart.name, stop)  # Replacing it loses what was written in the console.
         self.jobs.run(Statement(Query(mart.function.creation(mart.name, script), path=mart.path)), stop)
-        if routine := self.request("GET", mart.name, Stop()):
-            lines = (mart.settings.description or routine.get("description"), _MARK + json.dumps(stamp_labels(stamp)))
-            self.request("PUT", mart.name, Stop(), routine | {"description": "\n".join(filter(None, lines))})
+        self.write_description(mart, stamp, Stop(), before.descriptions[()] if before else "")
+
+    def write_description(self, mart: Mart, stamp: Stamp, stop: Stop, former: str = "") -> None:
+        if routine := self.request("GET", mart.name, stop):
+            text = mart.settings.description or _without_stamp(routine.get("description", "")) or former
+            lines = (text, _MARK + json.dumps(stamp_labels(stamp)))
+            self.request("PUT", mart.name, stop, routine | {"description": "\n".join(filter(None, lines))})
 
     def drop(self, name: TableName, stop: Stop) -> None:
         self.request("DELETE", name, stop)
@@ -56,3 +61,7 @@ class Routines:
                 call(lambda: connection.api_request(method, path, data=body, timeout=ONCE["timeout"]), stop) or {}
             )
         return None
+
+
+def _without_stamp(description: str) -> str:
+    return "\n".join(line for line in description.split("\n") if not line.startswith(_MARK + "{"))

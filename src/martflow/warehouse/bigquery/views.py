@@ -65,7 +65,8 @@ class ViewPublisher(Publisher):
     def _redefine(self, view: Any) -> None:
         def edit(current: Any) -> list[str]:
             current.view_query = without_terminator(self._body)
-            return ["view_query", *apply_settings(current, self.mart, self.stamp)]
+            # Its schema is still that of the old query. The columns are described afterwards.
+            return ["view_query", *{*apply_settings(current, self.mart, self.stamp)} - {"schema"}]
 
         try:
             # Editing the definition keeps the grants that replacing the view would lose.

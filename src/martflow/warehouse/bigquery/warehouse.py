@@ -22,6 +22,7 @@ from martflow.warehouse.bigquery.api import RefusedError, make_client
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.increments import IncrementPublisher
+from martflow.warehouse.bigquery.descriptions import apply_descriptions, descriptions_of, differs
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import add_columns, label_option
 from martflow.warehouse.bigquery.publisher import Publisher
@@ -100,6 +101,9 @@ class BigQueryWarehouse:
             return Routines(self.jobs, self.catalog).describe(name, stop)
         table = self.catalog.get(name, stop)
         return info_of(table) if table else None
+
+    def redescribe_function(self, function: Mart, stamp: Stamp, stop: Stop) -> None:
+        Routines(self.jobs, self.catalog).write_description(function, stamp, stop)
 
     def small_table(self, name: TableName, fields: Sequence[Field], stop: Stop) -> list[tuple[Any, ...]] | None:
         # A ledger of the first format lacks a column, and asking for that by name would be refused.
