@@ -14,6 +14,7 @@ LAYERS = [
     {"reporting"},
     {"alerts"},
     {"orchestration", "review"},
+    {"catalogue"},
     {"cli"},
 ]
 RANK = {package: rank for rank, layer in enumerate(LAYERS) for package in layer}

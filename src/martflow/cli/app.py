@@ -26,6 +26,7 @@ _COMMANDS = {
     "Guarding data": {
         "suggest": "Profile a table and print a starter suite that passes on it.",
         "validate": "Run suites on the tables as they stand. Builds nothing, and needs no Prefect server.",
+        "docs": "Write the catalogue: a static site of every mart, with its lineage, health and cost.",
         "schemas": "Write the JSON Schemas in schemas/, which give completion in an editor.",
     },
     "Operating": {

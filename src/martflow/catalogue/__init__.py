@@ -1,0 +1,1 @@
+"""Internal. The static site of `martflow docs`. Start at `site.py`."""

@@ -1,0 +1,53 @@
+// What every page's scripts share. They are classic scripts, since a page that is opened from a file may load no module.
+"use strict";
+
+const ROOT = document.body.dataset.root;
+const PAGE = JSON.parse(document.getElementById("page-data")?.textContent ?? "{}");
+
+/** An element. Strings among the children become text, never markup. Empty children and attributes are left out. */
+function h(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(name, value);
+    else if (value || value === 0) element.setAttribute(name, value);
+  }
+  element.append(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+function joined(items, separator = ", ") {
+  return items.flatMap((item, index) => (index ? [separator, item] : [item]));
+}
+
+function counted(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+function badge([text, tone]) {
+  return h("span", { class: `badge ${tone}` }, text);
+}
+
+function grid(headings, rows) {
+  return h("table", { class: "stacked" },
+    h("thead", {}, h("tr", {}, headings.map((heading) => h("th", {}, heading)))),
+    h("tbody", {}, rows));
+}
+
+/** The address of a table's page, with a place on it such as {column: "sales"}. */
+function address(table, place) {
+  return `${ROOT}tables/${table.file}${place ? `#${new URLSearchParams(place)}` : ""}`;
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && !event.target.matches("input, select") && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    document.getElementById("search").focus();
+  }
+});

@@ -1,0 +1,112 @@
+// Draws a part of a graph around one node, and grows it on request. A node is anything with `parents` and `children`.
+"use strict";
+
+const BOX = { width: 176, height: 48 };
+const AT_A_LEVEL = 7;
+const SIDES = ["parents", "children"];
+
+/**
+ * `levels` says how far to go at first on each side. `look` gives a node's {href, above, name, classes, hint},
+ * and `isDashed` whether the edges into it are.
+ */
+function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
+  const shown = firstNodes(focus, levels);
+  let boxes = new Map();
+
+  function draw() {
+    const { size, places, edges } = laidOut([...shown]);
+    const lines = edges.map(({ to, points }) => svg("path", { d: curve(points), class: isDashed(to) && "dashed" }));
+    // From left to right, which is then the keyboard's order too.
+    const order = [...shown].sort((a, b) => places.get(a).x - places.get(b).x || places.get(a).y - places.get(b).y);
+    boxes = new Map(order.map((node) => [node, box(node, places.get(node))]));
+    const style = `width: ${size.width}px; height: ${size.height}px`;
+    frame.replaceChildren(h("div", { style }, svg("svg", { ...size, "aria-hidden": "true" }, lines), [...boxes.values()]));
+  }
+
+  function box(node, { x, y }) {
+    const { href, above, name, classes, hint } = look(node);
+    const style = `left: ${x - BOX.width / 2}px; top: ${y - BOX.height / 2}px; width: ${BOX.width}px; height: ${BOX.height}px`;
+    return h("div", { class: `node ${classes}`, style },
+      expander(node, "parents", name),
+      h("a", { href, title: hint, "aria-current": node === focus && "true" }, h("small", {}, above), h("span", {}, name)),
+      expander(node, "children", name));
+  }
+
+  function expander(node, side, name) {
+    const hidden = node[side].filter((each) => !shown.has(each));
+    const label = `Show more of what ${side === "parents" ? `${name} comes from` : `uses ${name}`}`;
+    const click = () => {
+      const before = boxes.get(node).getBoundingClientRect();
+      for (const each of hidden.slice(0, AT_A_LEVEL)) shown.add(each);
+      draw();
+      // The node stays where the eye is, as far as the frame can scroll.
+      const after = boxes.get(node).getBoundingClientRect();
+      frame.scrollBy(after.left - before.left, after.top - before.top);
+      (boxes.get(node).querySelector(`.${side}`) ?? boxes.get(node).querySelector("a")).focus({ preventScroll: true });
+      boxes.get(hidden[0]).scrollIntoView({ block: "nearest", inline: "nearest" });
+    };
+    return hidden.length > 0 && h("button", { class: side, title: label, "aria-label": label, click }, `+${hidden.length}`);
+  }
+
+  draw();
+  const middle = boxes.get(focus);
+  frame.scrollTo(
+    middle.offsetLeft + BOX.width / 2 - frame.clientWidth / 2,
+    middle.offsetTop + BOX.height / 2 - frame.clientHeight / 2,
+  );
+}
+
+/** Beyond the first level, a node's neighbours come only if all of them fit. */
+function firstNodes(focus, levels) {
+  const shown = new Set([focus]);
+  for (const side of SIDES) {
+    let level = [focus];
+    for (let depth = 0; depth < levels[side]; depth++) {
+      const next = [];
+      for (const node of level) {
+        const fresh = node[side].filter((each) => !shown.has(each));
+        if (depth > 0 && next.length + fresh.length > AT_A_LEVEL) continue;
+        for (const each of fresh.slice(0, AT_A_LEVEL)) {
+          next.push(each);
+          shown.add(each);
+        }
+      }
+      level = next;
+    }
+  }
+  return shown;
+}
+
+function laidOut(nodes) {
+  const graph = new dagre.graphlib.Graph();
+  graph.setGraph({ rankdir: "LR", ranksep: 48, nodesep: 12, edgesep: 8, marginx: 30, marginy: 24 });
+  const ids = new Map(nodes.map((node, number) => [node, String(number)]));
+  for (const id of ids.values()) graph.setNode(id, { ...BOX });
+  for (const [node, id] of ids) {
+    for (const parent of node.parents.filter((each) => ids.has(each))) graph.setEdge(ids.get(parent), id, {});
+  }
+  dagre.layout(graph);
+  const { width, height } = graph.graph();
+  // dagre gives an edge a point in each gap, and one in each level that it crosses. Only the latter are kept.
+  const crossings = (edge) => graph.edge(edge).points.slice(1, -1).filter((_, index) => index % 2);
+  return {
+    size: { width, height },
+    places: new Map(nodes.map((node) => [node, graph.node(ids.get(node))])),
+    edges: graph.edges().map((edge) => ({
+      to: nodes[edge.w],
+      points: [graph.node(edge.v), ...crossings(edge), graph.node(edge.w)],
+    })),
+  };
+}
+
+/** Level across the width of a box at each point, and bent between them. It ends in an arrow. */
+function curve([first, ...rest]) {
+  const half = BOX.width / 2;
+  let [from, path] = [first, `M${first.x},${first.y}`];
+  for (const to of rest) {
+    const middle = (from.x + to.x) / 2;
+    path += `H${from.x + half}C${middle},${from.y} ${middle},${to.y} ${to.x - half - 5},${to.y}`;
+    from = to;
+  }
+  return `${path}h4m-4,-3.5l4,3.5l-4,3.5`;
+}

@@ -1,0 +1,110 @@
+"""Turns the facts into the site's files. Templates escape all text, and scripts set only `textContent`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from martflow.catalogue.cost import builds_of, cost_of
+from martflow.catalogue.facts import Facts
+from martflow.catalogue.health import deadline_results, guards_of, health_of, snoozes_of
+from martflow.catalogue.index import index_of
+from martflow.catalogue.pages import FOLDER, Page, last_outcome, pages_of
+from martflow.catalogue.results import results_of, rule_of
+from martflow.planning.outcomes import in_bytes
+from martflow.problems import InvalidFileError, counted
+from martflow.project.changes import git_commit
+from martflow.project.files import read_text
+from martflow.project.models import format_duration
+from martflow.review.look_alikes import look_alikes
+
+_HERE = Path(__file__).parent
+_COMPACT = {"separators": (",", ":"), "ensure_ascii": False}
+
+
+def site_files(facts: Facts) -> dict[str, str]:
+    """The text of each, by its path."""
+    project, pages = facts.project, pages_of(facts)
+    alike = look_alikes(facts.lineage, project.marts)
+    pairs = {tuple(sorted((like.mart, like.other))): like for likes in alike.values() for like in likes}
+    # A suite is told of on the page of its table.
+    homes = pages | {page.validation.id: page for page in pages.values() if page.validation}
+    environment = _environment()
+    environment.globals.update(facts=facts, pages=homes, title=project.settings.title, commit=git_commit(project.root))
+
+    def render(template: str, root: str = "", **values: object) -> str:
+        return environment.get_template(template).render(root=root, **values)
+
+    index = {"dates": [*map(str, facts.dates)], "tables": index_of(facts, pages)}
+    return {
+        **dict(_assets()),
+        # A script, since a page that is opened from a file may not fetch one.
+        "data.js": f"const DATA = {json.dumps(index, separators=(',', ':'))};\n",
+        **{
+            f"{FOLDER}/{page.file}": render(
+                "table.html", "../", page=page, alike=alike.get(node), **_about(facts, page)
+            )
+            for node, page in pages.items()
+        },
+        "health.html": render("health.html", health=health_of(facts, pages)),
+        "cost.html": render("cost.html", cost=cost_of(facts, pages)),
+        "look-alikes.html": render("look-alikes.html", pairs=sorted(pairs.values(), key=lambda like: -like.share)),
+        "index.html": render("index.html", listed=list(pages.values())),
+    }
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.policies["json.dumps_kwargs"] = _COMPACT
+    environment.filters.update(
+        counted=counted, bytes=lambda size: in_bytes(int(size)), duration=format_duration, rule=rule_of
+    )
+    return environment
+
+
+def _assets() -> Iterator[tuple[str, str]]:
+    for path in sorted((_HERE / "assets").rglob("*.*")):
+        yield path.relative_to(_HERE).as_posix(), path.read_text(encoding="utf-8")
+
+
+def _about(facts: Facts, page: Page) -> Mapping[str, object]:
+    """What table.html shows."""
+    project, node, validation = facts.project, page.node, page.validation
+    mart, last = project.marts.get(node), last_outcome(facts, node)
+    path = mart.path if mart else validation.query_path if validation else None
+    data = {
+        "name": page.name,
+        "builds": builds_of(facts, node) if page.kind == "mart" and node in facts.past else None,
+        "deadlines": deadline_results(facts, node) if mart else None,
+        "results": results_of(facts, validation) if validation and validation.id in facts.past else None,
+    }
+    return {
+        "mart": mart,
+        "source": project.sources.get(node),
+        "path": path,
+        "sql": _text_of(project.root, path) if path else "",
+        "team": project.settings.owner_named(page.owner),
+        "status": facts.statuses.get(node),
+        "problems": project.problems_of({node, validation.id if validation else node}),
+        "last": last,
+        "ended": datetime.fromtimestamp(last.ended_at, project.settings.zone) if last else None,
+        "guards": [each for each in guards_of(project, node) if each is not validation] if mart else [],
+        "snoozes": list(snoozes_of(facts, page)),
+        "data": data,
+    }
+
+
+def _text_of(root: Path, path: str) -> str:
+    with suppress(InvalidFileError):  # Its page says why not.
+        return read_text(root, path).rstrip()
+    return ""

@@ -1,0 +1,85 @@
+"""What the record says of a range of run dates, in three queries whatever the number of marts."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date
+from typing import NamedTuple
+
+from martflow.planning.outcomes import Status
+from martflow.record.reader import RecordReader
+from martflow.record.tables import EXPECTATIONS, NODES, RUNS
+
+_DATES = "WHERE run_date BETWEEN @first AND @last"
+
+
+class PastFinding(NamedTuple):
+    type: str
+    column: str | None
+    result: str
+    expected: str
+    observed: str
+
+
+class PastOutcome(NamedTuple):
+    status: Status
+    ended_at: float
+    """In seconds since 1970."""
+    seconds: float = 0
+    rows: int | None = None
+    bytes_billed: int = 0
+    is_backfill: bool = False
+    """Or a repair."""
+    blocked_by: Sequence[str] = ()
+    waiver: str | None = None
+    waived_by: str | None = None
+    message: str | None = None
+    """Of a validation only. That of a mart may quote a value of any table that it reads."""
+    findings: Sequence[PastFinding] = ()
+
+
+PastDates = dict[date, list[PastOutcome]]
+"""A node's outcomes for each run date, oldest first."""
+
+
+def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, PastDates]:
+    runs = record.select(RUNS, "DISTINCT run_id", f"{_DATES} AND backfill IS NOT NULL", first=first, last=last)
+    backfills = {row["run_id"] for row in runs}
+
+    findings: dict[tuple[str, date, int], list[PastFinding]] = defaultdict(list)
+    columns = (
+        "node_id, run_date, UNIX_MICROS(checked_at) AS ended, expectation_type, column_name, result, expected, observed"
+    )
+    for row in record.select(EXPECTATIONS, columns, _DATES, first=first, last=last):
+        node, day, ended, *finding = row.values()
+        findings[node, day, ended].append(PastFinding(*finding))
+
+    columns = (
+        "node_id, run_date, run_id, status, UNIX_MICROS(ended_at) AS ended, seconds, row_count, bytes_billed, "
+        "NULLIF(blocked_by, '[]') AS causes, waiver_reason, waived_by, IF(kind = 'validation', message, NULL) AS said"
+    )
+    rows = record.select(NODES, columns, f"{_DATES} AND ended_at IS NOT NULL", first=first, last=last)
+    outcomes: dict[str, PastDates] = defaultdict(lambda: defaultdict(list))
+    for row in sorted(rows, key=lambda row: (row["run_date"], row["ended"])):
+        node, day = row["node_id"], row["run_date"]
+        outcomes[node][day].append(
+            PastOutcome(
+                Status(row["status"]),
+                row["ended"] / 1e6,
+                row["seconds"] or 0,
+                row["row_count"],
+                row["bytes_billed"] or 0,
+                row["run_id"] in backfills,
+                json.loads(row["causes"]) if row["causes"] else (),
+                row["waiver_reason"],
+                row["waived_by"],
+                row["said"],
+                findings.get((node, day, row["ended"]), ()),
+            )
+        )
+    return {node: dict(dates) for node, dates in outcomes.items()}
+
+
+def deciding(outcomes: Sequence[PastOutcome]) -> PastOutcome:
+    """The last of a date's outcomes. A run that skips the node leaves an earlier one standing."""
+    return next((each for each in reversed(outcomes) if each.status != Status.SKIPPED), outcomes[-1])
