@@ -19,6 +19,7 @@ NAMES = (
     "validation",
     "loading",
     "failures",
+    "catalogue",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

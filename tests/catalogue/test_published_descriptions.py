@@ -32,9 +32,15 @@ def test_every_kind_of_mart_publishes_what_it_gives_or_inherits_and_leaves_the_r
     settings = (bench.folder.root / "pyproject.toml").read_text()
     bench.folder.write({"pyproject.toml": settings.replace("timezone", "skip_unchanged = true\ntimezone")})
     marts = {
-        "same": ("SELECT id AS key, STRUCT(id AS id, n AS n) AS pair FROM raw.t", "columns: {pair.n: {description: N}}"),
+        "same": (
+            "SELECT id AS key, STRUCT(id AS id, n AS n) AS pair FROM raw.t",
+            "columns: {pair.n: {description: N}}",
+        ),
         "daily": "SELECT id, @run_date AS today FROM raw.t",
-        "days": ("SELECT day, id, id + 1 AS next FROM raw.t WHERE day = @run_date", "mode: partition\npartition_by: day"),
+        "days": (
+            "SELECT day, id, id + 1 AS next FROM raw.t WHERE day = @run_date",
+            "mode: partition\npartition_by: day",
+        ),
         "shown": ("SELECT key FROM marts.same", "mode: view\ndescription: A view"),
         "f": "CREATE FUNCTION marts.f(x INT64) AS (x + 1)",
     }

@@ -23,8 +23,8 @@ from martflow.problems import Location, WarehouseError
 from martflow.project.calendar import date_spans
 from martflow.project.marts import Mart
 from martflow.project.settings import Settings
-from martflow.run.reading import Reading
 from martflow.run.descriptions import redescribe_function
+from martflow.run.reading import Reading
 from martflow.run.renames import with_renames
 from martflow.run.unchanged import Unchanged
 from martflow.sql.edits import place_in_original, replace_tables

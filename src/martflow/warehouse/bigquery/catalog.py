@@ -17,6 +17,7 @@ from martflow.sql.fields import Field, find_field, standard_type
 from martflow.sql.names import TableName
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.datasets import Datasets
+from martflow.warehouse.bigquery.descriptions import descriptions_of
 from martflow.warehouse.protocol import MissingTableError, TableInfo
 from martflow.warehouse.stop import Stop
 

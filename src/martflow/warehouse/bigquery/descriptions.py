@@ -1,6 +1,6 @@
 """The descriptions of a table and its columns. One that the project does not give is left as it is."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from martflow.problems import cut
@@ -25,7 +25,11 @@ def _fields(schema: Sequence[dict[str, Any]], above: ColumnPath = ()) -> Iterato
 
 def descriptions_of(table: Any) -> dict[ColumnPath, str]:
     fields = _fields([field.to_api_repr() for field in table.schema])
-    return {path: text for path, each in [((), {"description": table.description}), *fields] if (text := each.get("description"))}
+    return {
+        path: text
+        for path, each in [((), {"description": table.description}), *fields]
+        if (text := each.get("description"))
+    }
 
 
 def apply_descriptions(table: Any, mart: Mart) -> list[str]:

@@ -22,7 +22,6 @@ from martflow.warehouse.bigquery.api import RefusedError, make_client
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.increments import IncrementPublisher
-from martflow.warehouse.bigquery.descriptions import apply_descriptions, descriptions_of, differs
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import add_columns, label_option
 from martflow.warehouse.bigquery.publisher import Publisher
