@@ -82,12 +82,13 @@ def store_a_month(root: Path) -> None:
         insert(NODES, f"node AS node_id, 'mart' AS kind, {ending}, size / 500 AS seconds, size AS row_count", builds)
         message = "IF(fails, repeat('1 of 5 expectations not met. ', 12), '5 expectations met.') AS message"
         insert(NODES, f"'suite:' || node AS node_id, 'validation' AS kind, {ending}, {message}", builds)
-        learned = "format('The table row count must stay near its usual value, from {} to {}.', size - 9, size + 9)"
+        learned = "format('The row count must stay near its usual value, from {} to {}.', size - 9, size + 9)"
         findings = (
             f"'suite:' || node AS node_id, {status} AS node_status, ended AS checked_at, 'expect' AS expectation_type, "
             "IF(fails AND name = 'key_0', 'failed', 'passed') AS result, "
             f"IF(name = '', {learned}, name || ' values must never be null.') AS expected, "
-            "IF(name = '', size::TEXT, format('{} of {:,} rows unexpected', (result = 'failed')::INT, size)) AS observed"
+            "IF(name = '', size::TEXT, format('{} of {:,} rows unexpected (0%)', (result = 'failed')::INT, size)) "
+            "AS observed"
         )
         insert(EXPECTATIONS, findings, f"{builds}, (SELECT unnest({['', *CHECKED]}) AS name)")
 

@@ -214,7 +214,7 @@ def test_check_mentions_the_look_alike_of_a_changed_mart_only(shop):
     shop.marts(sales=SALES, clean="SELECT shop AS store, amount AS yen FROM raw.o JOIN raw.s USING (shop)")
     commit_all(shop.write({"sql/sales.yml": "owner: finance"}).root)
     shop.marts(revenue=REVENUE.replace("marts.clean", "(SELECT shop AS store, amount AS yen FROM raw.o)"))
-    message = "marts.revenue looks like marts.sales (owner finance), which computes 3 columns the same way from the same sources. Could it read that?"
+    message = "marts.revenue looks like marts.sales (owner finance), which computes 3 columns the same way from the same sources. Unless you need other rows, read that one."
     assert warnings() == [("sql/revenue.sql", message)]
     commit_all(shop.root)
     assert warnings() == []

@@ -105,14 +105,17 @@ def _growth(spending: Spending) -> Iterator[Growth]:
         before, now = median(values[:size]), median(values[-size:])
         if before and now >= before * _LEAST_GROWTH and now - before >= least:
             yield Growth(spending.page, measure, before, now)
+            return  # More bytes take more time, which is no further news.
 
 
 def builds_of(facts: Facts, node: str) -> list[object]:
     """For each date: a build's seconds, rows and bytes billed, or else how the mart ended, or nothing."""
 
     def of_date(outcomes: Sequence[PastOutcome]) -> object:
-        build = _build(outcomes)
-        return [round(build.seconds, 2), build.rows, build.bytes_billed] if build else deciding(outcomes).status.value
+        if build := _build(outcomes):
+            return [round(build.seconds, 2), build.rows, build.bytes_billed]
+        last = deciding(outcomes)
+        return ["unchanged", last.rows, "unchanged"] if last.is_unchanged else last.status.value
 
     past = facts.past.get(node, {})
     return [of_date(past[day]) if day in past else None for day in facts.dates]

@@ -10,6 +10,7 @@ from martflow.catalogue.pages import Page
 from martflow.catalogue.results import rule_of, verdicts
 from martflow.planning.outcomes import Status
 from martflow.project.calendar import due_at
+from martflow.project.nodes import suite_id
 from martflow.project.project import Project
 from martflow.project.validations import Validation
 from martflow.record.recent import deciding
@@ -97,8 +98,11 @@ def health_of(facts: Facts, pages: Mapping[str, Page]) -> Health:
 
 
 def guards_of(project: Project, mart: str) -> list[Validation]:
-    """The validations that it waits for itself, or behind a view."""
-    return [project.validations[node] for node in sorted(project.validations.keys() & project.through_views(mart))]
+    """The validations that it waits for, and the suites of the marts that it reads. Those behind a view count."""
+    parents = project.through_views(mart)
+    return [
+        project.validations[node] for node in sorted(project.validations.keys() & {*parents, *map(suite_id, parents)})
+    ]
 
 
 def _unguarded(project: Project, page: Page) -> Unguarded:
@@ -110,7 +114,7 @@ def _waivers(facts: Facts, page: Page) -> Iterator[Waiver]:
     """One is in force until its date passes by itself."""
     for node, what in {
         page.node: "late source",
-        **({page.validation.id: "validation"} if page.validation else {}),
+        **({page.validation.id: "failed validation"} if page.validation else {}),
     }.items():
         for day, outcomes in facts.past.get(node, {}).items():
             if (last := deciding(outcomes)).status == Status.WAIVED:

@@ -68,6 +68,8 @@ def _without_blanks(**values: object) -> dict[str, object]:
 def _how(column: Column) -> str:
     if column.parents:
         return "computed" if column.steps else "same"
+    if "count" in column.steps:
+        return "count"
     return "made" if column.steps and UNSURE not in column.steps else "unknown"
 
 

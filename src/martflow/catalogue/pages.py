@@ -32,6 +32,7 @@ _PROBES = {
     Status.WAIVED: Badge("Late, waived", "warning"),
 }
 _VERDICTS = {Status.FAILED: Badge("Validation failed", "bad"), Status.WAIVED: Badge("Validation waived", "warning")}
+_CHECKS = {Status.SUCCEEDED: Badge("Passed", "good"), Status.BLOCKED: _BUILDS[Status.BLOCKED]}
 _URGENCY = ("bad", "warning", "good", "plain")
 
 
@@ -77,9 +78,9 @@ def pages_of(facts: Facts) -> dict[str, Page]:
 
 
 def last_outcome(facts: Facts, node: str) -> PastOutcome | None:
-    """For the latest date on which it was not skipped."""
+    """For the latest date on which a run did not leave it alone."""
     outcomes = map(deciding, reversed(facts.past.get(node, {}).values()))
-    return next((each for each in outcomes if each.status != Status.SKIPPED), None)
+    return next((each for each in outcomes if not each.is_left_alone), None)
 
 
 def _badges(facts: Facts, node: str, validation: Validation | None) -> list[Badge]:
@@ -91,11 +92,12 @@ def _badges(facts: Facts, node: str, validation: Validation | None) -> list[Badg
         if verdict:
             yield _VERDICTS.get(verdict.status)
         if last and node in project.sources:
-            yield _PROBES.get(last.status)
+            is_outweighed = last.status == Status.SUCCEEDED and verdict and verdict.status in _VERDICTS
+            yield None if is_outweighed else _PROBES.get(last.status)
         elif last and node in project.marts and not (validation and validation.id in last.blocked_by):
             yield _BUILDS.get(last.status)
-        elif last and node in project.validations and last.status == Status.SUCCEEDED:
-            yield Badge("Passed", "good")
+        elif last and node in project.validations:
+            yield _CHECKS.get(last.status)
         # With nothing built at all, "not built" on every row would say nothing.
         if (status := facts.statuses.get(node)) and (facts.latest or status.state != "unbuilt"):
             yield _STATES[status.state]

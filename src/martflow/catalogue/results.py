@@ -14,6 +14,8 @@ _SEVERITY = ("error", "failed", "warning", "info", "passed")
 
 
 def verdict(outcome: PastOutcome) -> str:
+    if outcome.is_unchanged:
+        return "unchanged"
     if outcome.status == Status.SUCCEEDED:
         return "passed" if all(each.result == "passed" for each in outcome.findings) else "warning"
     return outcome.status.value if outcome.status in (Status.FAILED, Status.WAIVED) else "idle"
@@ -48,15 +50,16 @@ def results_of(facts: Facts, validation: Validation) -> dict[str, object]:
         }
         if outcome.waiver:
             found["waiver"] = outcome.waiver
-        if found["verdict"] != "passed":
-            found["report"] = outcome.message if shows_values or found["verdict"] == "idle" else None
+        if found["verdict"] not in ("passed", "unchanged"):
+            has_no_values = outcome.status in (Status.BLOCKED, Status.SKIPPED)
+            found["report"] = outcome.message if shows_values or has_no_values else None if ordered else _HIDDEN
         return found
 
     def attempts(outcomes: Sequence[PastOutcome]) -> list[dict[str, object]]:
         """The one that stands, and the last failure before it."""
         last = deciding(outcomes)
         failures = [each for each in outcomes if each.status == Status.FAILED and last.status != Status.FAILED]
-        return [*map(attempt, [last, *failures[-1:]])] if outcomes else []
+        return [*map(attempt, [last, *failures[-1:]])]
 
     past = facts.past.get(validation.id, {})
     days = [attempts(past[day]) if day in past else [] for day in facts.dates]

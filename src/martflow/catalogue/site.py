@@ -19,7 +19,7 @@ from martflow.problems import InvalidFileError, counted
 from martflow.project.changes import git_commit
 from martflow.project.files import read_text
 from martflow.project.models import format_duration
-from martflow.review.look_alikes import look_alikes
+from martflow.review.look_alikes import in_groups, look_alikes
 
 _HERE = Path(__file__).parent
 _COMPACT = {"separators": (",", ":"), "ensure_ascii": False}
@@ -29,7 +29,6 @@ def site_files(facts: Facts) -> dict[str, str]:
     """The text of each, by its path."""
     project, pages = facts.project, pages_of(facts)
     alike = look_alikes(facts.lineage, project.marts)
-    pairs = {tuple(sorted((like.mart, like.other))): like for likes in alike.values() for like in likes}
     # A suite is told of on the page of its table.
     homes = pages | {page.validation.id: page for page in pages.values() if page.validation}
     environment = _environment()
@@ -51,7 +50,7 @@ def site_files(facts: Facts) -> dict[str, str]:
         },
         "health.html": render("health.html", health=health_of(facts, pages)),
         "cost.html": render("cost.html", cost=cost_of(facts, pages)),
-        "look-alikes.html": render("look-alikes.html", pairs=sorted(pairs.values(), key=lambda like: -like.share)),
+        "look-alikes.html": render("look-alikes.html", groups=in_groups(alike)),
         "index.html": render("index.html", listed=list(pages.values())),
     }
 
@@ -82,6 +81,7 @@ def _about(facts: Facts, page: Page) -> Mapping[str, object]:
     project, node, validation = facts.project, page.node, page.validation
     mart, last = project.marts.get(node), last_outcome(facts, node)
     path = mart.path if mart else validation.query_path if validation else None
+    guards = guards_of(project, node) if mart else []
     data = {
         "name": page.name,
         "builds": builds_of(facts, node) if page.kind == "mart" and node in facts.past else None,
@@ -98,7 +98,8 @@ def _about(facts: Facts, page: Page) -> Mapping[str, object]:
         "problems": project.problems_of({node, validation.id if validation else node}),
         "last": last,
         "ended": datetime.fromtimestamp(last.ended_at, project.settings.zone) if last else None,
-        "guards": [each for each in guards_of(project, node) if each is not validation] if mart else [],
+        "guards": [each for each in guards if each is not validation],
+        "further_up": len(project.validations.keys() & project.order.with_ancestors([node])) if not guards else 0,
         "snoozes": list(snoozes_of(facts, page)),
         "data": data,
     }

@@ -7,6 +7,7 @@ from datetime import date
 from typing import NamedTuple
 
 from martflow.planning.outcomes import Status
+from martflow.project.nodes import suite_id
 from martflow.record.reader import RecordReader
 from martflow.record.tables import EXPECTATIONS, NODES, RUNS
 
@@ -36,6 +37,13 @@ class PastOutcome(NamedTuple):
     message: str | None = None
     """Of a validation only. That of a mart may quote a value of any table that it reads."""
     findings: Sequence[PastFinding] = ()
+    is_unchanged: bool = False
+    """It was skipped, since building or checking the mart again would give the same."""
+
+    @property
+    def is_left_alone(self) -> bool:
+        """The run says nothing of it, as when it resumes or the mart is not due."""
+        return self.status == Status.SKIPPED and not self.is_unchanged
 
 
 PastDates = dict[date, list[PastOutcome]]
@@ -59,6 +67,13 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
         "NULLIF(blocked_by, '[]') AS causes, waiver_reason, waived_by, IF(kind = 'validation', message, NULL) AS said"
     )
     rows = record.select(NODES, columns, f"{_DATES} AND ended_at IS NOT NULL", first=first, last=last)
+    # Of the skipped marts, only an unchanged one has a count of rows. Its suite is skipped with it.
+    unchanged = {
+        (node, row["run_date"], row["run_id"])
+        for row in rows
+        if row["status"] == Status.SKIPPED and row["row_count"] is not None
+        for node in (row["node_id"], suite_id(row["node_id"]))
+    }
     outcomes: dict[str, PastDates] = defaultdict(lambda: defaultdict(list))
     for row in sorted(rows, key=lambda row: (row["run_date"], row["ended"])):
         node, day = row["node_id"], row["run_date"]
@@ -75,11 +90,15 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
                 row["waived_by"],
                 row["said"],
                 findings.get((node, day, row["ended"]), ()),
+                row["status"] == Status.SKIPPED and (node, day, row["run_id"]) in unchanged,
             )
         )
     return {node: dict(dates) for node, dates in outcomes.items()}
 
 
 def deciding(outcomes: Sequence[PastOutcome]) -> PastOutcome:
-    """The last of a date's outcomes. A run that skips the node leaves an earlier one standing."""
-    return next((each for each in reversed(outcomes) if each.status != Status.SKIPPED), outcomes[-1])
+    """The last of a date's outcomes that says anything. That nothing has changed since it passed adds nothing."""
+    said = [each for each in outcomes if not each.is_left_alone] or [outcomes[-1]]
+    while len(said) > 1 and said[-1].is_unchanged and (said[-2].status == Status.SUCCEEDED or said[-2].is_unchanged):
+        said.pop()
+    return said[-1]

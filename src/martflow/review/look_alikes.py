@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +10,7 @@ from functools import cache
 from martflow.problems import CannotStartError, Location, Problem, counted
 from martflow.project.changes import changed_tables, is_under_git
 from martflow.project.columns import ColumnId, ColumnLineage
+from martflow.project.graph import Graph
 from martflow.sql.origins import ELEMENT, UNSURE
 
 _LEAST_SHARE, _LEAST_COLUMNS, _MOST_FOR_A_MART = 0.7, 2, 5
@@ -67,6 +68,21 @@ def look_alikes(lineage: ColumnLineage, of: Collection[str]) -> dict[str, list[L
     }
 
 
+def in_groups(found: Mapping[str, Sequence[LookAlike]]) -> list[tuple[list[str], LookAlike]]:
+    """The marts that likenesses connect, each group with its closest pair. Those with the most in common come first."""
+    likes = sorted((like for each in found.values() for like in each), key=lambda like: (-like.share, like.mart))
+    neighbours = defaultdict(list)
+    for like in likes:
+        neighbours[like.mart].append(like.other)
+        neighbours[like.other].append(like.mart)
+    graph, groups, grouped = Graph(neighbours), [], set[str]()
+    for like in likes:
+        if like.mart not in grouped:
+            grouped |= (members := graph.with_ancestors([like.mart]))
+            groups.append((sorted(members), like))
+    return sorted(groups, key=lambda group: -len(group[1].columns))
+
+
 def _recipes(lineage: ColumnLineage, nodes: Collection[str]) -> dict[str, dict[_Recipe, str]]:
     """For each mart among the nodes, the name of its column with each recipe."""
     project, known = lineage.project, dict[ColumnId, _Recipe]()
@@ -106,6 +122,7 @@ def warnings(lineage: ColumnLineage) -> Iterator[Problem]:
                 yield Problem(
                     Location(project.marts[node].path),
                     f"{project.label(node)} looks like {other}{f' (owner {owner})' if owner else ''}, which computes "
-                    f"{counted(len(like.columns), 'column')} the same way from the same sources. Could it read that?",
+                    f"{counted(len(like.columns), 'column')} the same way from the same sources. "
+                    "Unless you need other rows, read that one.",
                 )
             return

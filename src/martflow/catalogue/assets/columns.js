@@ -1,7 +1,7 @@
 // The list of a table's columns.
 "use strict";
 
-const MOST_PARENTS = 4;
+const MOST_RELATIVES = 6;
 
 function columnList(table) {
   const isSource = table.kind === "source";
@@ -18,17 +18,9 @@ function columnList(table) {
       isDescribed && h("td", { class: "text" },
         column.description,
         column.inherits && [" ", h("a", { class: "tag", href: columnAddress(column.inherits), title: `From ${column.inherits.table.name}` }, "inherited")]),
-      h("td", { class: "origin" }, isSource ? relatives("", column.children) : relatives(HOW[column.how], column.parents)));
+      h("td", { class: "origin" }, isSource ? column.children.length > 0 && "Used by " : HOW[column.how],
+        columnLinks(isSource ? column.children : column.parents, MOST_RELATIVES, table)));
   };
-  const headings = ["Column", "Type", isDescribed && "Description", isSource ? "Used by" : "Comes from"];
+  const headings = ["Column", "Type", isDescribed && "Description", isSource ? "Goes to" : "Comes from"];
   return h("div", { class: "card" }, grid(headings.filter(Boolean), table.columns.map(row)));
-}
-
-function relatives(words, columns) {
-  const others = columns.length - MOST_PARENTS;
-  return [
-    h("span", { class: "muted" }, words),
-    joined(columns.slice(0, MOST_PARENTS).map(columnLink)),
-    others > 0 && h("span", { class: "muted" }, ` and ${others} more`),
-  ];
 }

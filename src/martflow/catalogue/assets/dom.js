@@ -34,8 +34,9 @@ function badge([text, tone]) {
   return h("span", { class: `badge ${tone}` }, text);
 }
 
-function grid(headings, rows) {
-  return h("table", { class: "stacked" },
+/** On a phone, the cells of a stacked table go one below the other. */
+function grid(headings, rows, kind = "stacked") {
+  return h("table", { class: kind },
     h("thead", {}, h("tr", {}, headings.map((heading) => h("th", {}, heading)))),
     h("tbody", {}, rows));
 }

@@ -10,14 +10,14 @@ const SIDES = ["parents", "children"];
  * and `isDashed` whether the edges into it are.
  */
 function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
-  const shown = firstNodes(focus, levels);
+  const shown = firstNodes(focus, levels); // Each with the side of the focus that it is on.
   let boxes = new Map();
 
   function draw() {
-    const { size, places, edges } = laidOut([...shown]);
+    const { size, places, edges } = laidOut([...shown.keys()].reverse());
     const lines = edges.map(({ to, points }) => svg("path", { d: curve(points), class: isDashed(to) && "dashed" }));
     // From left to right, which is then the keyboard's order too.
-    const order = [...shown].sort((a, b) => places.get(a).x - places.get(b).x || places.get(a).y - places.get(b).y);
+    const order = [...shown.keys()].sort((a, b) => places.get(a).x - places.get(b).x || places.get(a).y - places.get(b).y);
     boxes = new Map(order.map((node) => [node, box(node, places.get(node))]));
     const style = `width: ${size.width}px; height: ${size.height}px`;
     frame.replaceChildren(h("div", { style }, svg("svg", { ...size, "aria-hidden": "true" }, lines), [...boxes.values()]));
@@ -33,11 +33,12 @@ function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
   }
 
   function expander(node, side, name) {
-    const hidden = node[side].filter((each) => !shown.has(each));
+    // Only away from the focus: what else reads a parent is on that parent's own page.
+    const hidden = node === focus || shown.get(node) === side ? node[side].filter((each) => !shown.has(each)) : [];
     const label = `Show more of what ${side === "parents" ? `${name} comes from` : `uses ${name}`}`;
     const click = () => {
       const before = boxes.get(node).getBoundingClientRect();
-      for (const each of hidden.slice(0, AT_A_LEVEL)) shown.add(each);
+      for (const each of hidden.slice(0, AT_A_LEVEL)) shown.set(each, side);
       draw();
       // The node stays where the eye is, as far as the frame can scroll.
       const after = boxes.get(node).getBoundingClientRect();
@@ -56,19 +57,19 @@ function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
   );
 }
 
-/** Beyond the first level, a node's neighbours come only if all of them fit. */
+/** A level takes the neighbours of its first node, as many as fit, and those of each other node if all of them fit. */
 function firstNodes(focus, levels) {
-  const shown = new Set([focus]);
+  const shown = new Map([[focus, null]]);
   for (const side of SIDES) {
     let level = [focus];
     for (let depth = 0; depth < levels[side]; depth++) {
       const next = [];
       for (const node of level) {
         const fresh = node[side].filter((each) => !shown.has(each));
-        if (depth > 0 && next.length + fresh.length > AT_A_LEVEL) continue;
+        if (next.length > 0 && next.length + fresh.length > AT_A_LEVEL) continue;
         for (const each of fresh.slice(0, AT_A_LEVEL)) {
           next.push(each);
-          shown.add(each);
+          shown.set(each, side);
         }
       }
       level = next;

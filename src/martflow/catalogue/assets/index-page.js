@@ -15,7 +15,9 @@ function entry({ table, columns }) {
     h("div", {},
       h("a", { class: "name", href: address(table) }, table.name),
       table.kind !== "mart" && h("span", { class: "tag" }, table.kind),
-      table.description && h("p", { class: "summary" }, table.description),
+      table.description
+        ? h("p", { class: "summary" }, table.description)
+        : !columns.length && h("p", { class: "summary type" }, table.columns.map((column) => column.name).join(", ")),
       columns.slice(0, MOST_COLUMNS).map(hit),
       others > 0 && h("p", { class: "hit" }, `and ${counted(others, "more column")}`)),
     h("span", { class: "muted" }, table.owner),

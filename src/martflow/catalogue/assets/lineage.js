@@ -1,12 +1,13 @@
 // The lineage of a table, or the path of one of its columns.
 "use strict";
 
-const MOST_SOURCES = 12;
+const MOST_SOURCES = 24;
 const HOW = {
   same: "Unchanged from ",
   computed: "Computed from ",
-  made: "Made by the query, from no column",
-  unknown: "Its SQL does not show",
+  count: "A count of rows",
+  made: "Made from no column",
+  unknown: "Not known",
 };
 
 function showTableLineage(table) {
@@ -27,14 +28,12 @@ function showTableLineage(table) {
 
 function showColumnPath(column) {
   const sources = sourcesOf(column);
-  const others = sources.length - MOST_SOURCES;
   document.getElementById("path").replaceChildren(
     h("div", { class: "note path" },
       h("p", {},
-        h("strong", {}, column.name), " ", h("span", { class: "type" }, column.type), " ", column.description),
-      sources.length > 0 &&
-        h("p", { id: "sources" },
-          "It goes back to ", joined(sources.slice(0, MOST_SOURCES).map(columnLink)), others > 0 && ` and ${others} more`, "."),
+        `${column.table.name}.`, h("strong", {}, column.name), " ",
+        h("span", { class: "type" }, column.type), " ", column.description),
+      sources.length > 0 && h("p", { id: "sources" }, "It goes back to ", columnLinks(sources, MOST_SOURCES, column.table), "."),
       h("p", { class: "muted" },
         "A solid line passes it on unchanged, and a dashed one computes it. ", h("a", { href: "#lineage" }, "Show the tables"))),
   );

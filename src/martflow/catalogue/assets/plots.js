@@ -1,4 +1,4 @@
-// A mart's recent builds. Each date has [seconds, rows, bytes], or else a word for how it ended, or nothing.
+// A mart's recent builds. Each date has [seconds, rows, bytes]. A word for how it ended may stand for one, or for all.
 "use strict";
 
 const MEASURES = [
@@ -6,6 +6,8 @@ const MEASURES = [
   { name: "Rows", format: (rows) => rows.toLocaleString("en") },
   { name: "Bytes billed", format: size },
 ];
+
+const MARKS = { failed: ["×", "bad"], blocked: ["!", "warning"], unchanged: ["=", "plain"] };
 
 function duration(seconds) {
   if (seconds < 59.5) return `${Number(seconds.toPrecision(2))}s`;
@@ -19,32 +21,35 @@ function size(bytes) {
 }
 
 function buildPlots(builds) {
-  const valuesOf = (place) => builds.map((build) => (Array.isArray(build) ? build[place] : null));
-  const words = (build, place) =>
-    !Array.isArray(build) ? (build ?? "no run") : build[place] === null ? "none" : MEASURES[place].format(build[place]);
+  const valueOf = (build, place) => (Array.isArray(build) ? build[place] : build);
+  const words = (build, place) => {
+    const value = valueOf(build, place);
+    return typeof value === "number" ? MEASURES[place].format(value) : (value ?? (build ? "none" : "no run"));
+  };
 
   const plot = ({ name, format }, place) => {
-    const values = valuesOf(place);
-    const [latest, most] = [values.findLast((value) => value !== null), Math.max(...values)];
-    const bar = (build, day) =>
-      h("span", { title: `${DATA.dates[day]}: ${words(build, place)}` },
-        values[day] !== null && h("i", { style: `height: ${most ? (100 * values[day]) / most : 0}%` }),
-        ["failed", "blocked"].includes(build) && h("b", { class: build === "failed" ? "bad" : "warning" }, "×"));
+    const numbers = builds.map((build) => valueOf(build, place)).filter(Number.isFinite);
+    const [latest, most] = [numbers.at(-1), Math.max(...numbers)];
+    const bar = (build, day) => {
+      const value = valueOf(build, place);
+      return h("span", { title: `${DATA.dates[day]}: ${words(build, place)}` },
+        Number.isFinite(value) && most > 0 && h("i", { style: `height: ${(100 * value) / most}%` }),
+        value in MARKS && h("b", { class: MARKS[value][1] }, MARKS[value][0]));
+    };
     return h("figure", { class: "card plot" },
       h("figcaption", {},
         h("span", { class: "muted" }, name),
         h("strong", {}, latest === undefined ? "None" : format(latest)),
-        most > 0 && h("span", { class: "aside" }, `at most ${format(most)}`)),
+        most > latest && h("span", { class: "aside" }, `peak ${format(most)}`)),
       h("div", { class: "bars", "aria-hidden": "true" }, builds.map(bar)),
       h("div", { class: "ends" }, [DATA.dates[0], DATA.dates.at(-1)].map((date) => h("span", {}, shortDate(date)))));
   };
 
   const row = (build, day) =>
     build && h("tr", {}, [DATA.dates[day], ...MEASURES.map((_, place) => words(build, place))].map((text) => h("td", {}, text)));
-  const numbers = grid(["Run date", ...MEASURES.map(({ name }) => name)], builds.map(row).reverse());
-  numbers.className = "";
+  const table = grid(["Run date", ...MEASURES.map(({ name }) => name)], builds.map(row).reverse(), "");
   return [
     h("div", { class: "plots" }, MEASURES.map(plot)),
-    h("details", { class: "card loose" }, h("summary", {}, "As numbers"), numbers),
+    h("details", { class: "card loose" }, h("summary", {}, "As numbers"), table),
   ];
 }

@@ -3,6 +3,7 @@
 
 const CELLS = {
   passed: { words: "Passed", tone: "good" },
+  unchanged: { words: "Unchanged since it passed", tone: "good faint", mark: "=" },
   recovered: { words: "Failed, then passed", tone: "good", mark: "↻" },
   warning: { words: "Passed with a warning", tone: "warning", mark: "!" },
   waived: { words: "Failed, and waived", tone: "warning", mark: "w" },

@@ -4,7 +4,7 @@
 const TABLES = DATA.tables.map((table) => ({ description: "", owner: "", tags: [], columns: [], ...table, children: [] }));
 
 for (const table of TABLES) {
-  table.wholeRow = { name: "(whole row)", table, parents: [], children: [], isRow: true };
+  table.wholeRow = { name: "*", table, parents: [], children: [], isRow: true };
   for (const column of table.columns) Object.assign(column, { table, children: [] });
 }
 
@@ -25,7 +25,14 @@ function columnAddress(column) {
   return address(column.table, column.isRow ? null : { column: column.name });
 }
 
-function columnLink(column) {
-  return h("a", { class: "name quiet", href: columnAddress(column) },
-    h("span", { class: "muted" }, `${column.table.name}${column.isRow ? " " : "."}`), h("wbr"), column.name);
+/** Grouped by table, as in "orders (id, day), raw.shops.name". The dataset of the table `near` goes without saying. */
+function columnLinks(columns, most, near) {
+  const dataset = near.name.slice(0, near.name.lastIndexOf(".") + 1);
+  const link = (column) => h("a", { class: "quiet", href: columnAddress(column) }, column.name);
+  const group = ([table, own]) => {
+    const name = table.name.startsWith(dataset) ? table.name.slice(dataset.length) : table.name;
+    return own.length > 1 ? [`${name} (`, joined(own.map(link)), ")"] : [`${name}.`, link(own[0])];
+  };
+  const groups = [...Map.groupBy(columns.slice(0, most), (column) => column.table)].map(group);
+  return h("span", { class: "relatives" }, joined(groups), columns.length > most && ` and ${columns.length - most} more`);
 }
