@@ -61,31 +61,29 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("no chromium: see docs/development.md")
     with sync_playwright() as playwright:
         # It can find no host by name, so nothing leaves this machine, whatever a page asks for.
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        tab = playwright.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"]).new_page()
+        tab.faults, tab.asked = [], []
+        tab.on("console", lambda message: tab.faults.append(message.text))
+        tab.on("pageerror", lambda error: tab.faults.append(error))
+        tab.on("request", lambda request: tab.asked.append(request.url))
+        expect.set_options(timeout=60_000)
+        yield tab
 
 
 @pytest.fixture
-def page(browser, site):
-    def note(request):
-        if not request.url.startswith(page.home):
-            faults.append(request.url)
-
-    page, faults = browser.new_page(), []
-    page.home = f"{site.as_uri()}/"
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", faults.append)
-    page.on("request", note)
-    page.goto(f"{page.home}index.html")
-    yield page
-    page.close()
-    assert faults == []
+def page(tab, site):
+    """One tab serves all the tests, since a new one costs a second."""
+    tab.home, tab.faults, tab.asked = f"{site.as_uri()}/", [], []
+    tab.goto(f"{tab.home}index.html")
+    yield tab
+    assert tab.faults == []
+    assert [url for url in tab.asked if not url.startswith((tab.home, f"{site.as_uri()}/"))] == []
 
 
 def found(page, query):

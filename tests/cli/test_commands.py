@@ -44,6 +44,9 @@ def test_graph_gives_reads_and_errors_as_json(folder):
         "path": "sql/a.sql",
         "reads": ["shop-prod.marts.a", "shop-prod.raw.s"],
         "calls": [],
+        "owner": None,
+        "description": None,
+        "tags": [],
     }
     assert [(each["path"], each["line"], each["column"]) for each in result.json["errors"]] == [("sql/b.sql", 2, 10)]
 

@@ -66,9 +66,14 @@ def _environment() -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = _COMPACT
     environment.filters.update(
-        counted=counted, bytes=lambda size: in_bytes(int(size)), duration=format_duration, rule=rule_of
+        counted=counted, bytes=lambda size: in_bytes(int(size)), duration=_duration, rule=rule_of
     )
     return environment
+
+
+def _duration(seconds: float) -> str:
+    """Local builds take hundredths of a second."""
+    return f"{seconds:.2f}s" if seconds < 1 else format_duration(seconds)
 
 
 def _assets() -> Iterator[tuple[str, str]]:

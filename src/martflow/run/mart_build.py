@@ -121,9 +121,8 @@ class MartBuild:
             self._guard_rollback(held.run_date)
             self._guard_newer_files(held.definition, held.loaded_at)
         receipt, flags = self.reading.begin(held.version if held else 0)
-        is_same = (
-            held and receipt.definition and (held.definition, held.lineage) == (receipt.definition, receipt.lineage)
-        )
+        wanted = (receipt.definition, receipt.lineage)
+        is_same = held and receipt.definition and (held.definition, held.lineage) == wanted
         if self.mart.function and is_same and not self.permissions.full_refresh:
             redescribe_function(self.warehouse, self._placed, info, self.stop)
             return Built(None, is_unchanged=True)
@@ -288,8 +287,7 @@ class MartBuild:
         """The query, with its reads of the mart itself showing what was there before this date."""
         mart = self._placed
         if info is None or self.permissions.full_refresh:
-            stored = {each.name: each.sql_type() for each in (info.fields if info else ())}
-            columns = mart.settings.column_types or stored
+            columns = mart.settings.column_types or {old.name: old.sql_type() for old in (info.fields if info else ())}
             if not columns or not mart.settings.parse:
                 raise mart.lacks_first_rows()
             own_rows = no_rows(columns)

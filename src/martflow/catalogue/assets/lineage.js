@@ -6,7 +6,7 @@ const HOW = {
   same: "Unchanged from ",
   computed: "Computed from ",
   count: "A count of rows",
-  made: "Made from no column",
+  made: "Set by the query",
   unknown: "Not known",
 };
 
@@ -42,7 +42,7 @@ function showColumnPath(column) {
     isDashed: (each) => each.how !== "same",
     look: (each) => ({
       href: columnAddress(each),
-      above: each.table.name,
+      above: shortName(each.table, column.table),
       name: each.name,
       classes: each.table.kind,
       hint: [`${each.table.name}.${each.name}`, each.type, each.description].filter(Boolean).join("\n"),

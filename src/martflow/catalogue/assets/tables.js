@@ -25,12 +25,17 @@ function columnAddress(column) {
   return address(column.table, column.isRow ? null : { column: column.name });
 }
 
-/** Grouped by table, as in "orders (id, day), raw.shops.name". The dataset of the table `near` goes without saying. */
-function columnLinks(columns, most, near) {
+/** The dataset of the table `near` goes without saying. */
+function shortName(table, near) {
   const dataset = near.name.slice(0, near.name.lastIndexOf(".") + 1);
+  return table.name.startsWith(dataset) ? table.name.slice(dataset.length) : table.name;
+}
+
+/** Grouped by table, as in "orders (id, day), raw.shops.name". */
+function columnLinks(columns, most, near) {
   const link = (column) => h("a", { class: "quiet", href: columnAddress(column) }, column.name);
   const group = ([table, own]) => {
-    const name = table.name.startsWith(dataset) ? table.name.slice(dataset.length) : table.name;
+    const name = shortName(table, near);
     return own.length > 1 ? [`${name} (`, joined(own.map(link)), ")"] : [`${name}.`, link(own[0])];
   };
   const groups = [...Map.groupBy(columns.slice(0, most), (column) => column.table)].map(group);
