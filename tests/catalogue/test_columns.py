@@ -157,6 +157,10 @@ def test_check_reports_a_described_column_that_does_not_exist(shop):
             "late: Flights that were late",
             "late: 'Flights that were late' is not a type. Write one of BigQuery's, such as INT64 or DATE. A description goes under `description:`.",
         ),
+        (
+            "late: {description: Late, in minutes}",
+            "late: a comma ends the description before 'in minutes'. Put it in quotes.",
+        ),
         ("late: {descripton: x}", "unknown key 'descripton'. Did you mean description?"),
         (
             "late: [a, b]",

@@ -34,6 +34,8 @@ class Column(Model):
 def _column(value: object) -> object:
     if isinstance(value, list):
         raise ValueError("expected a type, or {description: …}. Name a nested field with a dot, as in items.sku.")
+    if isinstance(value, dict) and (rest := [key for key in value if value[key] is None and " " in str(key)]):
+        raise ValueError(f"a comma ends the description before {rest[0]!r}. Put it in quotes.")
     try:
         return {"type": _column_type(str(value).strip())} if isinstance(value, str | int | float) else value
     except ValueError as error:
