@@ -1,4 +1,4 @@
-// What every page's scripts share. They are classic scripts, since a page that is opened from a file may load no module.
+// What every page's scripts share. They are classic scripts, since a page opened from a file may load no module.
 "use strict";
 
 const ROOT = document.body.dataset.root;
@@ -36,9 +36,20 @@ function badge([text, tone]) {
 
 /** On a phone, the cells of a stacked table go one below the other. */
 function grid(headings, rows, kind = "stacked") {
-  return h("table", { class: kind },
-    h("thead", {}, h("tr", {}, headings.map((heading) => h("th", {}, heading)))),
-    h("tbody", {}, rows));
+  return h(
+    "table",
+    { class: kind },
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        headings.map((heading) => h("th", {}, heading)),
+      ),
+    ),
+    h("tbody", {}, rows),
+  );
 }
 
 /** The address of a table's page, with a place on it such as {column: "sales"}. */

@@ -17,19 +17,31 @@ function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
     const { size, places, edges } = laidOut([...shown.keys()].reverse());
     const lines = edges.map(({ to, points }) => svg("path", { d: curve(points), class: isDashed(to) && "dashed" }));
     // From left to right, which is then the keyboard's order too.
-    const order = [...shown.keys()].sort((a, b) => places.get(a).x - places.get(b).x || places.get(a).y - places.get(b).y);
+    const order = [...shown.keys()].sort(
+      (a, b) => places.get(a).x - places.get(b).x || places.get(a).y - places.get(b).y,
+    );
     boxes = new Map(order.map((node) => [node, box(node, places.get(node))]));
     const style = `width: ${size.width}px; height: ${size.height}px`;
-    frame.replaceChildren(h("div", { style }, svg("svg", { ...size, "aria-hidden": "true" }, lines), [...boxes.values()]));
+    frame.replaceChildren(
+      h("div", { style }, svg("svg", { ...size, "aria-hidden": "true" }, lines), [...boxes.values()]),
+    );
   }
 
   function box(node, { x, y }) {
     const { href, above, name, classes, hint } = look(node);
     const style = `left: ${x - BOX.width / 2}px; top: ${y - BOX.height / 2}px; width: ${BOX.width}px; height: ${BOX.height}px`;
-    return h("div", { class: `node ${classes}`, style },
+    return h(
+      "div",
+      { class: `node ${classes}`, style },
       expander(node, "parents", name),
-      h("a", { href, title: hint, "aria-current": node === focus && "true" }, h("small", {}, above), h("span", {}, name)),
-      expander(node, "children", name));
+      h(
+        "a",
+        { href, title: hint, "aria-current": node === focus && "true" },
+        h("small", {}, above),
+        h("span", {}, name),
+      ),
+      expander(node, "children", name),
+    );
   }
 
   function expander(node, side, name) {
@@ -46,7 +58,9 @@ function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
       (boxes.get(node).querySelector(`.${side}`) ?? boxes.get(node).querySelector("a")).focus({ preventScroll: true });
       boxes.get(hidden[0]).scrollIntoView({ block: "nearest", inline: "nearest" });
     };
-    return hidden.length > 0 && h("button", { class: side, title: label, "aria-label": label, click }, `+${hidden.length}`);
+    return (
+      hidden.length > 0 && h("button", { class: side, title: label, "aria-label": label, click }, `+${hidden.length}`)
+    );
   }
 
   draw();
@@ -89,7 +103,11 @@ function laidOut(nodes) {
   dagre.layout(graph);
   const { width, height } = graph.graph();
   // dagre gives an edge a point in each gap, and one in each level that it crosses. Only the latter are kept.
-  const crossings = (edge) => graph.edge(edge).points.slice(1, -1).filter((_, index) => index % 2);
+  const crossings = (edge) =>
+    graph
+      .edge(edge)
+      .points.slice(1, -1)
+      .filter((_, index) => index % 2);
   return {
     size: { width, height },
     places: new Map(nodes.map((node) => [node, graph.node(ids.get(node))])),

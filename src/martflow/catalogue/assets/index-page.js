@@ -8,20 +8,31 @@ let found = [];
 
 function entry({ table, columns }) {
   const hit = (column) =>
-    h("p", { class: "hit" },
-      h("a", { href: columnAddress(column) }, h("code", {}, column.name)), " ", column.description);
+    h(
+      "p",
+      { class: "hit" },
+      h("a", { href: columnAddress(column) }, h("code", {}, column.name)),
+      " ",
+      column.description,
+    );
   const others = columns.length - MOST_COLUMNS;
-  return h("li", {},
-    h("div", {},
+  return h(
+    "li",
+    {},
+    h(
+      "div",
+      {},
       h("a", { class: "name", href: address(table) }, table.name),
       table.kind !== "mart" && h("span", { class: "tag" }, table.kind),
       table.description
         ? h("p", { class: "summary" }, table.description)
         : !columns.length && h("p", { class: "summary type" }, table.columns.map((column) => column.name).join(", ")),
       columns.slice(0, MOST_COLUMNS).map(hit),
-      others > 0 && h("p", { class: "hit" }, `and ${counted(others, "more column")}`)),
+      others > 0 && h("p", { class: "hit" }, `and ${counted(others, "more column")}`),
+    ),
     h("span", { class: "muted" }, table.owner),
-    table.badge && badge(table.badge));
+    table.badge && badge(table.badge),
+  );
 }
 
 function showMore() {

@@ -18,7 +18,9 @@ function showTableLineage(table) {
     levels,
     look: (each) => ({
       href: address(each),
-      above: [each.name.slice(0, each.name.lastIndexOf(".")), each.kind !== "mart" && each.kind].filter(Boolean).join(" · "),
+      above: [each.name.slice(0, each.name.lastIndexOf(".")), each.kind !== "mart" && each.kind]
+        .filter(Boolean)
+        .join(" · "),
       name: each.name.slice(each.name.lastIndexOf(".") + 1),
       classes: `${each.kind} ${each.badge?.[1] ?? ""}`,
       hint: [each.name, each.badge?.[0], each.description].filter(Boolean).join("\n"),
@@ -28,15 +30,32 @@ function showTableLineage(table) {
 
 function showColumnPath(column) {
   const sources = sourcesOf(column);
-  document.getElementById("path").replaceChildren(
-    h("div", { class: "note path" },
-      h("p", {},
-        `${column.table.name}.`, h("strong", {}, column.name), " ",
-        h("span", { class: "type" }, column.type), " ", column.description),
-      sources.length > 0 && h("p", { id: "sources" }, "It goes back to ", columnLinks(sources, MOST_SOURCES, column.table), "."),
-      h("p", { class: "muted" },
-        "A solid line passes it on unchanged, and a dashed one computes it. ", h("a", { href: "#lineage" }, "Show the tables"))),
-  );
+  document
+    .getElementById("path")
+    .replaceChildren(
+      h(
+        "div",
+        { class: "note path" },
+        h(
+          "p",
+          {},
+          `${column.table.name}.`,
+          h("strong", {}, column.name),
+          " ",
+          h("span", { class: "type" }, column.type),
+          " ",
+          column.description,
+        ),
+        sources.length > 0 &&
+          h("p", { id: "sources" }, "It goes back to ", columnLinks(sources, MOST_SOURCES, column.table), "."),
+        h(
+          "p",
+          { class: "muted" },
+          "A solid line passes it on unchanged, and a dashed one computes it. ",
+          h("a", { href: "#lineage" }, "Show the tables"),
+        ),
+      ),
+    );
   drawGraph(document.getElementById("graph"), column, {
     levels: { parents: 12, children: 2 },
     isDashed: (each) => each.how !== "same",

@@ -32,21 +32,39 @@ function buildPlots(builds) {
     const [latest, most] = [numbers.at(-1), Math.max(...numbers)];
     const bar = (build, day) => {
       const value = valueOf(build, place);
-      return h("span", { title: `${DATA.dates[day]}: ${words(build, place)}` },
+      return h(
+        "span",
+        { title: `${DATA.dates[day]}: ${words(build, place)}` },
         Number.isFinite(value) && most > 0 && h("i", { style: `height: ${(100 * value) / most}%` }),
-        value in MARKS && h("b", { class: MARKS[value][1] }, MARKS[value][0]));
+        value in MARKS && h("b", { class: MARKS[value][1] }, MARKS[value][0]),
+      );
     };
-    return h("figure", { class: "card plot" },
-      h("figcaption", {},
+    return h(
+      "figure",
+      { class: "card plot" },
+      h(
+        "figcaption",
+        {},
         h("span", { class: "muted" }, name),
         h("strong", {}, latest === undefined ? "None" : format(latest)),
-        most > latest && h("span", { class: "aside" }, `peak ${format(most)}`)),
+        most > latest && h("span", { class: "aside" }, `peak ${format(most)}`),
+      ),
       h("div", { class: "bars", "aria-hidden": "true" }, builds.map(bar)),
-      h("div", { class: "ends" }, [DATA.dates[0], DATA.dates.at(-1)].map((date) => h("span", {}, shortDate(date)))));
+      h(
+        "div",
+        { class: "ends" },
+        [DATA.dates[0], DATA.dates.at(-1)].map((date) => h("span", {}, shortDate(date))),
+      ),
+    );
   };
 
   const row = (build, day) =>
-    build && h("tr", {}, [DATA.dates[day], ...MEASURES.map((_, place) => words(build, place))].map((text) => h("td", {}, text)));
+    build &&
+    h(
+      "tr",
+      {},
+      [DATA.dates[day], ...MEASURES.map((_, place) => words(build, place))].map((text) => h("td", {}, text)),
+    );
   const table = grid(["Run date", ...MEASURES.map(({ name }) => name)], builds.map(row).reverse(), "");
   return [
     h("div", { class: "plots" }, MEASURES.map(plot)),

@@ -4,7 +4,11 @@
 /** Case, width, accents' spelling and the two kana scripts make no difference, nor does _ for a space. */
 function folded(text) {
   const hiragana = (katakana) => String.fromCharCode(katakana.charCodeAt(0) - 0x60);
-  return text.normalize("NFKC").toLowerCase().replace(/[ァ-ヶ]/g, hiragana).replaceAll("_", " ");
+  return text
+    .normalize("NFKC")
+    .toLowerCase()
+    .replace(/[ァ-ヶ]/g, hiragana)
+    .replaceAll("_", " ");
 }
 
 /** Japanese has no spaces between its words, so the browser's dictionary finds them. */
@@ -14,7 +18,12 @@ function wordsOf(query) {
     segmenter && /[ぁ-ヶ一-龠]/.test(word)
       ? [...segmenter.segment(word)].filter((part) => part.isWordLike).map((part) => part.segment)
       : [word];
-  return query.normalize("NFKC").split(/[\s_]+/).flatMap(split).map(folded).filter(Boolean);
+  return query
+    .normalize("NFKC")
+    .split(/[\s_]+/)
+    .flatMap(split)
+    .map(folded)
+    .filter(Boolean);
 }
 
 function textsOf(table) {
@@ -30,7 +39,13 @@ function match(table, words, phrase) {
   const { name, about, columns } = textsOf(table);
   let score = name === phrase || name.endsWith(`.${phrase}`) ? 100 : 0;
   for (const word of words) {
-    const weight = name.includes(word) ? 8 : about.includes(word) ? 4 : columns.some((text) => text.includes(word)) ? 1 : 0;
+    const weight = name.includes(word)
+      ? 8
+      : about.includes(word)
+        ? 4
+        : columns.some((text) => text.includes(word))
+          ? 1
+          : 0;
     if (!weight) return null;
     score += weight;
   }
@@ -44,10 +59,14 @@ function match(table, words, phrase) {
 /** The best first. */
 function search({ q = "", kind, owner, tag }) {
   const chosen = TABLES.filter(
-    (table) => (!kind || table.kind === kind) && (!owner || table.owner === owner) && (!tag || table.tags.includes(tag)),
+    (table) =>
+      (!kind || table.kind === kind) && (!owner || table.owner === owner) && (!tag || table.tags.includes(tag)),
   );
   const words = wordsOf(q);
   if (!words.length) return chosen.map((table) => ({ table, columns: [] }));
   const phrase = folded(q).trim();
-  return chosen.map((table) => match(table, words, phrase)).filter(Boolean).sort((a, b) => b.score - a.score);
+  return chosen
+    .map((table) => match(table, words, phrase))
+    .filter(Boolean)
+    .sort((a, b) => b.score - a.score);
 }

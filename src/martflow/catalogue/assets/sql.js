@@ -15,7 +15,12 @@ const TOKENS = {
 };
 
 function colourSql(element) {
-  const pattern = new RegExp(Object.entries(TOKENS).map(([kind, { source }]) => `(?<${kind}>${source})`).join("|"), "gi");
+  const pattern = new RegExp(
+    Object.entries(TOKENS)
+      .map(([kind, { source }]) => `(?<${kind}>${source})`)
+      .join("|"),
+    "gi",
+  );
   const [text, coloured] = [element.textContent, new DocumentFragment()];
   let end = 0;
   for (const token of text.matchAll(pattern)) {

@@ -35,7 +35,14 @@ function moveAmongCells(event) {
     return other?.querySelector(`[data-day="${event.target.dataset.day}"]`) ?? other?.querySelector("a");
   };
   const along = (step) => cells[cells.indexOf(event.target) + step];
-  const moves = { ArrowLeft: along(-1), ArrowRight: along(1), Home: cells[0], End: cells.at(-1), ArrowUp: across(-1), ArrowDown: across(1) };
+  const moves = {
+    ArrowLeft: along(-1),
+    ArrowRight: along(1),
+    Home: cells[0],
+    End: cells.at(-1),
+    ArrowUp: across(-1),
+    ArrowDown: across(1),
+  };
   if (moves[event.key] && !event.altKey && !event.metaKey) {
     event.preventDefault();
     moves[event.key].focus();
@@ -53,5 +60,11 @@ function shortDate(date) {
 
 function legend(cells) {
   const key = ([, { words, tone, mark }]) => h("span", {}, h("span", { class: `cell ${tone}` }, mark), words);
-  return h("div", { class: "legend" }, Object.entries(CELLS).filter(([kind]) => cells.includes(kind)).map(key));
+  return h(
+    "div",
+    { class: "legend" },
+    Object.entries(CELLS)
+      .filter(([kind]) => cells.includes(kind))
+      .map(key),
+  );
 }

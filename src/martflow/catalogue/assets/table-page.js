@@ -9,7 +9,9 @@ if (part("sql")) colourSql(part("sql"));
 if (PAGE.builds) part("builds").append(...buildPlots(PAGE.builds));
 if (PAGE.builds && PAGE.deadlines.length) {
   const days = strip("Deadline", DATA.dates, PAGE.deadlines, () => "#builds");
-  part("builds").append(h("div", { class: "card loose" }, h("h3", {}, "Its deadline"), dateAxis(DATA.dates), days, legend(PAGE.deadlines)));
+  part("builds").append(
+    h("div", { class: "card loose" }, h("h3", {}, "Its deadline"), dateAxis(DATA.dates), days, legend(PAGE.deadlines)),
+  );
 }
 const showResults = PAGE.results ? resultsIn(part("results"), PAGE.results) : () => {};
 

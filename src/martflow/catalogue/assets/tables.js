@@ -1,7 +1,14 @@
 // Links up the tables and columns of data.js, which refer to each other by number.
 "use strict";
 
-const TABLES = DATA.tables.map((table) => ({ description: "", owner: "", tags: [], columns: [], ...table, children: [] }));
+const TABLES = DATA.tables.map((table) => ({
+  description: "",
+  owner: "",
+  tags: [],
+  columns: [],
+  ...table,
+  children: [],
+}));
 
 for (const table of TABLES) {
   table.wholeRow = { name: "*", table, parents: [], children: [], isRow: true };
@@ -39,5 +46,10 @@ function columnLinks(columns, most, near) {
     return own.length > 1 ? [`${name} (`, joined(own.map(link)), ")"] : [`${name}.`, link(own[0])];
   };
   const groups = [...Map.groupBy(columns.slice(0, most), (column) => column.table)].map(group);
-  return h("span", { class: "relatives" }, joined(groups), columns.length > most && ` and ${columns.length - most} more`);
+  return h(
+    "span",
+    { class: "relatives" },
+    joined(groups),
+    columns.length > most && ` and ${columns.length - most} more`,
+  );
 }
