@@ -42,6 +42,7 @@ def test_other_names_for_the_date_and_constants_keep_their_meaning(bench):
         ({"m.sql": "CREATE VIEW marts.m AS SELECT 1", "m.yml": "mode: table"}, "its .yml says mode table"),
         ({"m.sql": "CREATE VIEW\n  marts.m\nAS SELECT a,, b"}, "m.sql:3:13: a comma"),
         ({"_defaults.yml": "ownr: x", "m.yml": "owner: y"}, "_defaults.yml:1:1: unknown key 'ownr'"),
+        ({"_defaults.yml": "parameters:\n\tn: 1", "m.sql": "SELECT @n"}, "_defaults.yml:2:"),
         ({"_defaults.yml": "table: x"}, "table is about one mart"),
         ({"_defaults.yml": "\nmode: merge"}, "_defaults.yml:2:1: mode merge needs unique_key"),
         ({"_default.yml": "owner: x"}, "Did you mean _defaults.yml?"),

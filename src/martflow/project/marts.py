@@ -184,6 +184,8 @@ def _with_reads(mart: Mart) -> Mart:
         )
         return mart.with_problems(*(replace(each, message=each.message + way_out) for each in error.problems))
     except InvalidFileError as error:
+        if mart.settings_unreadable and isinstance(error, UnknownParameterError):
+            return mart  # The file that cannot be read may give them.
         way_out = " Give it a value under `parameters` in the mart's .yml, or add it to `date_parameters`."
         return mart.with_problems(
             *(
