@@ -113,7 +113,7 @@ def test_a_source_with_a_row_policy_is_named(folder, stand_in, admin):
 def test_a_wrong_result_fails_a_trial_build(folder, stand_in, admin, monkeypatch):
     monkeypatch.setattr(trial, "_CASES", trial._CASES[3:4])
     monkeypatch.setattr("martflow.sql.days.within", lambda *_: "t.day > '2000-01-01'" if _[1] == "t" else "TRUE")
-    assert "holds [1, 2], where [1, 1, 2, 2] is right" in failures(folder)["trial build: partition"]
+    assert "holds [6, 7], where [1, 1, 2, 2] is right" in failures(folder)["trial build: partition"]
 
 
 def test_a_target_that_is_out_of_reach_or_local_says_so(folder, monkeypatch):
