@@ -38,6 +38,7 @@ def test_other_names_for_the_date_and_constants_keep_their_meaning(bench):
             {"m.sql": "CREATE VIEW marts.other AS SELECT 1"},
             "m.sql:1:13: this creates marts.other, but the file builds marts.m",
         ),
+        ({"m.sql": "CREATE VIEW `other-prod.marts.m` AS SELECT 1"}, "this creates other-prod.marts.m, but"),
         ({"m.sql": "CREATE VIEW marts.m (a) AS SELECT 1"}, "AS must follow"),
         ({"m.sql": "CREATE VIEW marts.m AS SELECT 1", "m.yml": "mode: table"}, "its .yml says mode table"),
         ({"m.sql": "CREATE VIEW\n  marts.m\nAS SELECT a,, b"}, "m.sql:3:13: a comma"),
@@ -62,6 +63,17 @@ def test_a_create_view_of_the_files_own_name_is_a_view(bench, name):
         "v", f"-- A view.\ncreate or replace view {name.format(bench.project, bench.dataset)} as select 1 AS n;"
     )
     assert (bench.write("v").settings.mode, bench.rows("FROM marts.v")) == ("view", [(1,)])
+
+
+@on_both
+def test_a_create_may_leave_out_the_project_that_its_settings_give(bench):
+    there = f"other-prod.{bench.dataset}"
+    site = Site(bench).marts(
+        twice=(f"CREATE FUNCTION {bench.dataset}.twice(n INT64) AS (n * 2)", "project: other-prod"),
+        v=(f"CREATE VIEW {bench.dataset}.v AS SELECT `{there}.twice`(4) AS n", "project: other-prod"),
+        total=f"SELECT n FROM `{there}.v`",
+    )
+    assert (site.run(march(1)).result, site.rows("FROM marts.total")) == ("succeeded", [(8,)])
 
 
 def test_the_nearest_defaults_win_key_by_key_and_changed_follows_them(folder):

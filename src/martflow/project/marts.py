@@ -223,7 +223,8 @@ def _with_settings(mart: Mart, files: SettingsFiles, statement: ViewStatement | 
 
 def _faults_of(statement: ViewStatement | FunctionStatement, mart: Mart, settings: MartSettings) -> Iterator[Problem]:
     parts = split_name(statement.name)
-    if len(parts) < 2 or [mart.default_project, *parts][-3:] != split_name(str(mart.name)):
+    # The name only confirms the file's own, so it may leave out the project, whichever that is.
+    if len(parts) < 2 or [mart.name.project, *parts][-3:] != split_name(str(mart.name)):
         advice = "Correct the name, or set `project`, `dataset` or `table` in a .yml beside it."
         yield Problem(statement.at, f"this creates {'.'.join(parts)}, but the file builds {mart.label}. {advice}")
     if MODES[settings.mode].stores_rows:
