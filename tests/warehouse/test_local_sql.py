@@ -54,7 +54,7 @@ def warehouse(tmp_path_factory):
         }
     )
     with folder.warehouse() as opened:
-        opened.build(folder.load().marts["shop-prod.shop.orders"], Stamp("table", DAY), Stop())
+        opened.build(folder.load().marts["shop-prod.shop.orders"], Stamp("table", DAY), None, Stop())
         yield opened
 
 
@@ -241,7 +241,7 @@ def test_a_table_needs_distinct_names_for_its_columns(sql, message):
 
 def test_a_mart_with_an_unnamed_column_is_not_built(folder):
     with folder.marts(m="SELECT 1").warehouse() as opened, pytest.raises(WarehouseError, match="column 1 has no name"):
-        opened.build(folder.load().marts["shop-prod.marts.m"], Stamp("table", DAY), Stop())
+        opened.build(folder.load().marts["shop-prod.marts.m"], Stamp("table", DAY), None, Stop())
 
 
 def test_the_query_command_shows_warnings_on_standard_error(folder):

@@ -31,8 +31,8 @@ class _DryWarehouse:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.real, name)
 
-    def describe(self, name: TableName, stop: Stop) -> TableInfo | None:
-        return TableInfo(self.planned[name]) if name in self.planned else self.real.describe(name, stop)
+    def describe(self, name: TableName, stop: Stop, with_fields: bool = True) -> TableInfo | None:
+        return TableInfo(self.planned[name]) if name in self.planned else self.real.describe(name, stop, with_fields)
 
     def query(self, query: Query, stop: Stop) -> Rows:
         try:
