@@ -33,6 +33,7 @@ def validated(folder, api):
     return folder.marts(m="SELECT 1 AS n").write({"expectations/marts/m.yml": SUITE})
 
 
+@pytest.mark.slow
 def test_each_validation_result_is_published(validated, clients):
     run_id = validated.run().json["flow_run_id"]
     (received,) = clients[1].pull(subscription=SUBSCRIPTION, max_messages=5).received_messages

@@ -23,9 +23,8 @@ NOT_NEGATIVE = (
 
 
 def seeds():
-    slow = [*(("duckdb", seed) for seed in (3, 11)), ("bigquery", 0)]
-    usual = [("duckdb", 0), ("duckdb", 1), *(pytest.param(*each, marks=pytest.mark.long) for each in slow)]
-    return asked_seeds() or usual
+    long = (pytest.param(*each, marks=pytest.mark.long) for each in [("duckdb", 3), ("duckdb", 11), ("bigquery", 0)])
+    return asked_seeds() or [pytest.param("duckdb", 0, marks=pytest.mark.slow), ("duckdb", 1), *long]
 
 
 class World:

@@ -65,7 +65,8 @@ def tables(folder):
     return {name: sorted(folder.rows(f"SELECT * FROM marts.{name}"), key=str) for name in MARTS}
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_after_any_mix_of_runs_failures_and_reloads_a_backfill_equals_a_clean_build(folder, tmp_path, api, seed):
     rng, amounts, troubled = random.Random(seed), {}, set()
     with_marts(folder)
@@ -152,6 +153,7 @@ def test_a_plan_that_cannot_be_made_right_is_refused(folder, marts, expected):
     assert (result.code, expected in result.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_mart_that_adds_to_its_own_rows_is_replayed_only_from_scratch(folder, api):
     folder.marts(
         sums="SELECT IFNULL((SELECT n FROM marts.sums), 0) + SUM(n) AS n FROM raw.orders WHERE day = @run_date AND id = 0"
@@ -172,6 +174,7 @@ def test_the_command_offered_for_a_hole_in_a_mart_that_adds_to_its_own_rows_fill
     assert folder.rows("SELECT n FROM marts.m") == [(6,)]
 
 
+@pytest.mark.slow
 def test_a_date_that_a_daily_run_adds_during_a_backfill_is_replayed_too(folder, tmp_path, api):
     load(with_marts(folder), dict.fromkeys(range(1, 4), 1))
     backfill(folder, 1, 2)
@@ -218,6 +221,7 @@ def planned(result, name):
     return next([int(day[-2:]) for day in each["dates"]] for each in result.json["plan"] if short(each["id"]) == name)
 
 
+@pytest.mark.slow
 def test_reloaded_days_are_validated_though_a_table_stands_between_and_waivers_hold(folder, api):
     suite = "date_column: day\nexpectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, max_value: 99}}]"
     only(folder, "clean", "latest").write({"expectations/raw/orders.yml": suite})

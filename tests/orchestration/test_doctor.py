@@ -90,6 +90,7 @@ def test_it_can_be_stopped(workspace):
         next(checks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("deployment", "changes", "expected"),
     [
@@ -130,6 +131,7 @@ def test_a_daily_deployment_that_listen_starts_needs_no_schedule(workspace):
     assert workspace.doctor()[f"schedule {DAILY}"].status == "passed"
 
 
+@pytest.mark.slow
 def test_the_printed_crons_cover_deadlines_that_were_added_later(healthy):
     healthy.folder.marts(monthly="SELECT 1", late="SELECT 1").write(
         {"sql/monthly.yml": 'deadline: "09:20"\nrun_on: {day: 31}', "sql/late.yml": 'deadline: "23:50+1d"'}
@@ -155,6 +157,7 @@ def test_only_a_pool_with_workers_needs_one(workspace):
     assert workspace.pool("cloud-run-v2:push").deploy("daily").doctor()["worker of martflow"].status == "skipped"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "defaults", "changes", "expected"),
     [
@@ -195,6 +198,7 @@ def test_setup_mends_automations_that_are_doubled_out_of_date_or_left_over(healt
     assert healthy.failures() == {}
 
 
+@pytest.mark.slow
 def test_setup_mends_a_block_that_cloud_does_not_run(healthy):
     with as_cloud():
         assert "reported not to run a custom-webhook" in healthy.failures()["block martflow-slack"]

@@ -33,6 +33,7 @@ def resume_command(result):
     return shlex.split(result.stderr.partition("To go on from here: martflow ")[2].splitlines()[0])
 
 
+@pytest.mark.slow
 def test_resume_redoes_what_failed_was_edited_or_is_older_than_a_parent_and_what_is_below(chain, api):
     chain.write({"expectations/marts/b.yml": POSITIVE}).marts(b="SELECT nothing FROM marts.a").run()
     resumed = chain.marts(b="FROM marts.a").run("--resume")

@@ -49,6 +49,7 @@ def project(tmp_path, monkeypatch, name, settings=""):
     return made
 
 
+@pytest.mark.slow
 def test_a_second_project_needs_a_name_and_then_touches_nothing_of_the_first(workspace, tmp_path, monkeypatch):
     workspace.set_up(SLACK_URL=SLACK)
     first, second = (workspace.automations(), workspace.blocks()), project(tmp_path, monkeypatch, "ads")

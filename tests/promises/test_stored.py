@@ -27,6 +27,7 @@ def root(release, tmp_path):
     return tmp_path / "project"
 
 
+@pytest.mark.slow
 @each_release
 def test_work_goes_on_from_a_release_on_duckdb_and_its_local_prefect_server(release, root):
     seen = stored(release, "seen")["duckdb"]

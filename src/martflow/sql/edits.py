@@ -169,10 +169,7 @@ def is_ordered(text: str) -> bool:
 
 
 def statement_offsets(text: str) -> list[int]:
-    try:
-        tokens = BigQuery().tokenize(text)
-    except TokenError:
-        return [0]  # The warehouse will say what is wrong.
+    tokens = tokens_of(text)
     ends = [True, *(token.token_type == TokenType.SEMICOLON for token in tokens)]
     return [
         token.start

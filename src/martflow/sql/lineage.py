@@ -8,10 +8,11 @@ from sqlglot import exp
 
 from martflow.problems import Location, Problem, counted
 from martflow.sql import signatures
+from martflow.sql.declarations import ScriptResolver
 from martflow.sql.meanings import field_of, follow, meanings, why_missing
 from martflow.sql.names import TableName
 from martflow.sql.references import AnalysedSql
-from martflow.sql.resolver import Resolver, remembered
+from martflow.sql.resolver import remembered
 from martflow.sql.scopes import LEAVES, Frame
 from martflow.sql.types import BOOL, UNKNOWN, Reach, Type, unknown, written_type
 
@@ -71,29 +72,13 @@ def _beyond_doubt(problems: list[Problem], analysed: AnalysedSql, shape_of: Shap
     return [problem for problem, found in missing if found and found[1].lower() not in known]
 
 
-class _Tracer(Resolver):
+class _Tracer(ScriptResolver):
     """Adds to each type the reach of whatever else decides the value, or chooses the rows."""
 
     def __init__(self, analysed: AnalysedSql, default_project: str, shape_of: ShapeOf) -> None:
-        tables = {id(each.node): shape_of(each.name) for each in analysed.references}
+        super().__init__(analysed, shape_of)
         self._labels = {id(each.node): each.name.short(default_project) for each in analysed.references}
-        functions = self._functions = dict[str, Type]()
-        super().__init__(analysed.scopes, lambda node: tables[id(node)], lambda call: functions.get(call.name.lower()))
-        self.doubt = min(Reach.PERHAPS, max((table.total for table in tables.values()), default=Reach.NO))
-
-    def declare(self, statement: exp.Expr) -> None:
-        if isinstance(statement, exp.Declare):
-            for item in statement.expressions:
-                value = self._typed(item.args.get("default"), item.args.get("kind"))
-                self.variables = {**self.variables, **{name.name.lower(): value for name in item.this}}
-            return
-        signature, returns, outside = statement.this, statement.find(exp.ReturnsProperty), self.variables
-        is_table = isinstance(statement.expression, exp.Select) or bool(returns and returns.args.get("is_table"))
-        body = None if is_table or statement.find(exp.LanguageProperty) else statement.expression
-        # A function sees its arguments, and no variables.
-        self.variables = {each.name.lower(): written_type(each.args.get("kind")) for each in signature.expressions}
-        self._functions[signature.this.name.lower()] = self._typed(body, returns.this if returns else None)
-        self.variables = outside
+        self.doubt = min(Reach.PERHAPS, max((table.total for table in self._tables.values()), default=Reach.NO))
 
     def _typed(self, value: exp.Expr | None, kind: exp.Expr | None) -> Type:
         found = self.of(value).settled() if value else UNKNOWN

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from martflow.sql import signatures
+from martflow.sql.declarations import ScriptResolver
 from martflow.sql.meanings import PSEUDO_COLUMNS, field_of, meanings
 from martflow.sql.names import TableName
 from martflow.sql.references import AnalysedSql
-from martflow.sql.resolver import Resolver, remembered
+from martflow.sql.resolver import remembered
 from martflow.sql.scopes import LEAVES, Frame
 from martflow.sql.syntax import star_of
 from martflow.sql.types import UNKNOWN, Type, struct_of, written_type
@@ -114,25 +115,7 @@ def _either(kind: Type, sides: Sequence[Type]) -> Sourced:
     return _computed(kind, sides, [UNSURE] if kind.parts else ())
 
 
-class _OriginResolver(Resolver):
-    def __init__(self, analysed: AnalysedSql, shape_of: Callable[[TableName], Type]) -> None:
-        tables = {id(each.node): shape_of(each.name) for each in analysed.references}
-        functions = self._functions = dict[str, Type]()
-        super().__init__(analysed.scopes, lambda node: tables[id(node)], lambda call: functions.get(call.name.lower()))
-
-    def declare(self, statement: exp.Expr) -> None:
-        if isinstance(statement, exp.Declare):
-            for item in statement.expressions:
-                value = self._typed(item.args.get("default"), item.args.get("kind"))
-                self.variables = {**self.variables, **{name.name.lower(): value for name in item.this}}
-            return
-        # A function's own arguments have no origins: each call adds those of its values.
-        signature, returns, outside = statement.this, statement.find(exp.ReturnsProperty), self.variables
-        self.variables = {each.name.lower(): written_type(each.args.get("kind")) for each in signature.expressions}
-        body = None if statement.find(exp.LanguageProperty) else statement.expression
-        self._functions[signature.this.name.lower()] = self._typed(body, returns.this if returns else None)
-        self.variables = outside
-
+class _OriginResolver(ScriptResolver):
     def _typed(self, value: exp.Expr | None, kind: exp.Expr | None) -> Type:
         found = self.of(value).settled() if value else UNKNOWN
         return _computed(written_type(kind) if kind else found, [found])
