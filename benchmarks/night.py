@@ -12,7 +12,8 @@ from pathlib import Path
 from benchmarks.peers import NO_TELEMETRY, TOOLS, install
 from benchmarks.processes import Usage, martflow, measure, running_server
 from benchmarks.projects import layered_graph, write_files, write_project
-from tests.strict.stand_in import StrictBigQuery, running_emulator
+from tests.strict.emulator import running_emulator
+from tests.strict.stand_in import StrictBigQuery
 
 MARTS, AT_ONCE, SECONDS_A_STATEMENT = int(os.environ.get("MARTFLOW_NIGHT_MARTS", "100")), 8, 2
 FIRST, SECOND = "2025-03-10", "2025-03-11"

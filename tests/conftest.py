@@ -53,7 +53,7 @@ def _emulator(tmp_path_factory):
     python = os.environ.get("MARTFLOW_EMULATOR_PYTHON")
     if not python:
         pytest.skip("no BigQuery emulator: see docs/development.md")
-    from tests.strict.stand_in import running_emulator
+    from tests.strict.emulator import running_emulator
 
     with running_emulator(python, tmp_path_factory.mktemp("emulator")) as address:
         yield address

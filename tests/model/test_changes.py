@@ -10,7 +10,7 @@ import pytest
 from martflow.review.check.advice import warnings
 from tests.driver import Killed, Site
 from tests.helpers import on_both, on_duckdb
-from tests.model.test_stories import POSITIVE
+from tests.model.stories import POSITIVE
 from tests.planning.stored import PARTITION, march
 
 MONTH_TO_DATE = (

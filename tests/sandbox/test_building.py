@@ -11,7 +11,8 @@ from martflow.reporting.terminal import summary_lines
 from martflow.review.doctor.run import check_bigquery
 from martflow.sql.names import TableName
 from martflow.warehouse.stop import Stop
-from tests.model.test_stories import DAILY, POSITIVE, RUNNING, TALLY, load, nights, on_bigquery, on_both, on_duckdb
+from tests.helpers import on_both, on_duckdb
+from tests.model.stories import DAILY, POSITIVE, RUNNING, TALLY, load, nights, on_bigquery
 from tests.planning.stored import PARTITION, march
 
 PLAIN = "SELECT day, n FROM raw.s"

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from martflow.project.template import write_project
-from tests.helpers import REPOSITORY, Folder, commit_all
-from tests.model.test_stories import DAILY, load, nights, on_bigquery, on_duckdb
+from tests.helpers import REPOSITORY, Folder, commit_all, on_duckdb
+from tests.model.stories import DAILY, load, nights, on_bigquery
 from tests.planning.stored import march
 from tests.sandbox.test_building import PLAIN, dev, times_ten
 

@@ -5,7 +5,8 @@ from unittest import mock
 from martflow.warehouse.duckdb.syntax import qualified
 from martflow.warehouse.stop import Stop
 from tests.driver import Killed
-from tests.model.test_stories import DAILY, RUNNING, TALLY, load, nights, on_duckdb
+from tests.helpers import on_duckdb
+from tests.model.stories import DAILY, RUNNING, TALLY, load, nights
 from tests.planning.stored import PARTITION, march
 from tests.sandbox.test_building import LATEST, PLAIN, dev, numbers, said, times_ten
 

@@ -11,7 +11,8 @@ from martflow.validation.run import run_validation, with_expectations_checked
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.helpers import DAY, on_both_in_ci
-from tests.validation.oracle import Oracle, as_query, as_yaml, random_rows
+from tests.validation.oracle import Oracle
+from tests.validation.random_tables import as_query, as_yaml, random_rows
 
 FIRST, LAST = map(int, os.environ.get("MARTFLOW_ORACLE_SEEDS", "0-0").split("-"))
 
