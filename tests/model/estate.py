@@ -124,11 +124,12 @@ class Mart:
 def random_marts(rng, count):
     """It leaves out what the manual says cannot be rebuilt: earlier states of a month, or of a merge mart."""
     marts, names = [], list(SOURCES)
-    keeps_its_days, shows_a_merge, shows_a_month = set(SOURCES), set(), set()
+    keeps_its_days, shows_a_merge, shows_a_month, comes_a_month_late = set(SOURCES), set(), set(), set()
     for number in range(count):
         name, kind = f"marts.m{number}", rng.choice([*_SETTINGS, "partition", "partition", "table"])
         choices = [each for each in names if kind not in ("window", *BY_MONTH[1:]) or each in keeps_its_days]
-        unfit = shows_a_merge if kind in BY_MONTH else () if kind in WITHOUT_HISTORY else shows_a_month
+        unfit = () if kind in WITHOUT_HISTORY else shows_a_month
+        unfit = shows_a_merge | comes_a_month_late if kind in BY_MONTH else unfit
         choices = [each for each in choices if each not in unfit]
         parents = sorted({rng.choice(choices[-4:]), rng.choice(choices)})[: rng.choice([1, 1, 2])]
         back, spelling = rng.choice([0, 0, 2, ALL_EARLIER]), rng.randrange(len(_SPELLINGS))
@@ -140,6 +141,8 @@ def random_marts(rng, count):
         is_copy = kind in ("table", "view")
         if kind in BY_MONTH or shows_a_month & set(parents):
             shows_a_month.add(name)
+        if kind == "last_month" or comes_a_month_late & set(parents):
+            comes_a_month_late.add(name)
         if kind in ("partition", "window", "running", "days_of_month") or (is_copy and keeps_its_days >= set(parents)):
             keeps_its_days.add(name)
         if kind == "merge" or (is_copy and shows_a_merge & set(parents)):

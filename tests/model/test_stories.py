@@ -158,6 +158,24 @@ def test_a_child_that_builds_on_last_weeks_rows_says_so(site):
 
 
 @on_both
+def test_a_weekly_table_that_saw_later_dates_outdates_its_readers_even_once_it_has_moved_on(site):
+    load(site, {3: 1, 4: 10}).marts(
+        total=(TALLY[0].format("raw.s WHERE day = @run_date").replace("SUM(n)", "IFNULL(SUM(n), 0)"), TALLY[1]),
+        weekly=("FROM marts.total", "run_on: monday"),
+        kept=("SELECT @run_date AS day, n FROM marts.weekly", PARTITION),
+    )
+    site.run(march(3))
+    site.run(march(4), select=["total"])
+    site.run(march(3), select=["weekly"])
+    site.run(march(4))
+    assert (numbers(site, "kept"), stale(site)["kept"]) == ([1, 11], [3, 4])
+    site.run(march(10), select=["weekly"])
+    assert 4 in stale(site)["kept"]
+    repaired(site)
+    assert numbers(site, "kept") == [1] * 7 + [11]
+
+
+@on_both
 def test_a_resumed_run_names_a_reloaded_source_and_a_load_complete_run_builds_its_readers(site):
     load(site, {1: 1}).load("t", [(march(1), 0, 1)]).marts(
         daily=DAILY, below="FROM marts.daily", apart="FROM raw.t"

@@ -31,6 +31,8 @@ class Feed:
     via: str | None = None
     """The table without a history that the reader reads it through."""
     calendars: Sequence[MartSettings] = ()
+    weekly_tables: Sequence[str] = ()
+    """The tables with a `run_on` between the two. They read the origin on their own dates."""
 
     def dates_for(self, days: Sequence[date]) -> Sequence[date]:
         """The dates that the span counts from. A weekly table shows its last due date all week."""
@@ -111,9 +113,8 @@ class Inputs:
             first = span.first if back is None else min(-back, self._window_start(node))
             span = Span(first, span.last if settings.look_ahead_days is None else settings.look_ahead_days)
             calendars = [project.marts[each].settings for each in weekly]
-            feeds.append(
-                Feed(origin, self._as_run_dates(origin, span), proved != ANY_DAY or back is not None, via, calendars)
-            )
+            between, is_filtered = [each for each in weekly if each != origin], proved != ANY_DAY or back is not None
+            feeds.append(Feed(origin, self._as_run_dates(origin, span), is_filtered, via, calendars, between))
         return feeds
 
     def _routes(self, node: str) -> dict[_Route, tuple[Span, Span]]:

@@ -83,6 +83,8 @@ class Flag(StrEnum):
     """The write began, and may not have ended. Nothing is known of the rows."""
     OFF_DATE = "o"
     """It was built from a table that held another date."""
+    AHEAD = "h"
+    """It was built from a mart whose later dates had changed its rows."""
     AGAIN = "a"
     """It replaced an earlier publish of the same date."""
     REORDERED = "r"

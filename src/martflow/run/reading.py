@@ -73,8 +73,9 @@ class RunReading(Reading):
     def begin(self, after: int) -> tuple[Receipt, frozenset[Flag]]:
         holdings, project, inputs = self.holdings, self.holdings.project, self.holdings.inputs
         self._infos.clear()
-        versions, off_date, ahead = dict[str, int](), list[str](), list[str]()
         feeds = [] if project.is_view(self.node) else inputs.feeds(self.node)
+        versions, off_date = dict[str, int](), list[str]()
+        ahead = [feed.origin for feed in feeds if self._was_read_ahead(feed)]
         for feed in filter(self._must_look_at, feeds):
             if project.keeps_history(feed.origin):
                 version, is_ahead = self._read_history(feed)
@@ -88,7 +89,7 @@ class RunReading(Reading):
         direct = (feed.origin for feed in feeds if not feed.via)
         sources = {each: holdings.source_version(each, self.run_date) for each in direct if each in project.sources}
         definition, basis = holdings.definitions.as_published(self.node, self._basis)
-        flags = {Flag.OFF_DATE: off_date, Flag.REORDERED: self._takes_over_a_wrong_order()}
+        flags = {Flag.OFF_DATE: off_date, Flag.AHEAD: ahead, Flag.REORDERED: self._takes_over_a_wrong_order()}
         receipt = Receipt(
             read_at=version_after(after, *versions.values()),
             loaded_at=self.loaded_at,
@@ -113,13 +114,18 @@ class RunReading(Reading):
         inputs, origin = self.holdings.inputs, feed.origin
         if not feed.via or origin not in inputs.project.marts:
             return origin in inputs.project.marts
-        if len(feed.calendars) > bool(inputs.project.marts[origin].settings.run_on):
-            return False  # The weekly table between has long since read it.
+        if feed.weekly_tables:
+            return False  # They have long since read it.
         return (
             origin in inputs.dated_tables
             or inputs.shows_one_state(origin)
             or (inputs.project.keeps_history(origin) and origin not in self.built_first)
         )
+
+    def _was_read_ahead(self, feed: Feed) -> bool:
+        """By a weekly table, which then shows those rows all week."""
+        stamps = map(self._stamp, feed.weekly_tables) if self.holdings.inputs.shows_one_state(feed.origin) else ()
+        return any(stamp and Flag.AHEAD in stamp.flags for stamp in stamps)
 
     def describe(self, node: str) -> TableInfo | None:
         if node not in self._infos:
