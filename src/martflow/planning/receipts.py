@@ -191,7 +191,9 @@ def missing_dates(mart: Mart, held: Mapping[date, int], through: date, since: da
     start = max(start, oldest_kept(mart, through))
     covered = covered_dates(mart, held)
     return [
-        day for day in date_range(start, through) if mart.settings.is_due(day) and not (day in held or day in covered)
+        day
+        for day in date_range(start, through)
+        if day not in held and day not in covered and mart.settings.is_due(day)
     ]
 
 
