@@ -18,7 +18,8 @@ def running_emulator(python, folder):
 
 class Emulator:
     def __init__(self, url):
-        self._http = httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False)  # Plain HTTP.
+        limits = httpx.Limits(keepalive_expiry=1)  # Or a request can meet the emulator's closing of an idle connection.
+        self._http = httpx.Client(base_url=url, timeout=60, limits=limits, trust_env=False, verify=False)  # Plain HTTP.
 
     def send(self, method, path, body=None, headers=None):
         reply = self._http.request(method, path, json=body, headers=headers)
