@@ -1,7 +1,6 @@
 """A simulated night on BigQuery, in martflow and in dbt: 100 marts with 10 checks each, on the strict stand-in."""
 
 import json
-import logging
 import os
 import subprocess
 import tempfile
@@ -136,7 +135,6 @@ def second_night(tool: Callable[..., object]) -> Night:
 
 
 def main() -> None:
-    logging.getLogger("sqlglot").setLevel(logging.ERROR)  # The stand-in's parser remarks on each of dbt's options.
     os.environ["NO_GCE_CHECK"] = "true"
     subprocess.run([TOOLS.parents[1] / "tests/emulator/install"], check=True)
     install("dbt-bigquery")
