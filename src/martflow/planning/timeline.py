@@ -15,7 +15,8 @@ def newest_within(versions: Mapping[date, int], days: Sequence[date], span: Span
     if span == OWN_DATE or not versions:
         return [versions.get(day, 0) for day in days]
     dates = tuple(sorted(versions))
-    values, (starts, ends) = [versions[day] for day in dates], _slices(dates, tuple(days), span)
+    values = [versions[day] for day in dates]
+    starts, ends = _slices(dates, tuple(days), span)
     if span.first == -math.inf:
         so_far = list(accumulate(values, max, initial=0))
         return [so_far[end] for end in ends]
