@@ -65,7 +65,9 @@ LOOK_BACKS = {
 
 @on_both
 def test_a_backfill_reaches_every_date_that_reads_the_corrected_day_however_it_is_written(site):
-    site.marts(**{name: (sql, PARTITION) for name, sql in LOOK_BACKS.items()})
+    # The emulator loses the type of a variable or an argument, and then refuses the subtraction.
+    earlier = "DATE(d) - 2" if site.bench.kind == "bigquery" else "d - 2"
+    site.marts(**{name: (sql.replace("d - 2", earlier), PARTITION) for name, sql in LOOK_BACKS.items()})
     site.marts(moving=("SELECT day, SUM(n) OVER (ORDER BY day ROWS 2 PRECEDING) AS n FROM raw.s", "mode: view"))
     load(site, {1: 10, 2: 10, 3: 10}).run(march(1), march(3), select=["raw.s+"])
     assert load(site, {1: 10, 2: 1000, 3: 10}).run(march(2), march(2), select=["raw.s+"]).out_of_date == []
