@@ -14,6 +14,7 @@ from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token, TokenType
 
 from martflow.problems import Location
+from martflow.sql.keywords import with_keywords_in_capitals
 from martflow.sql.names import DATASET_PATTERN, TableName, split_name
 from martflow.sql.references import AnalysedSql
 from martflow.sql.scopes import alias_of
@@ -116,7 +117,19 @@ def _is_model_argument(text: str, keyword: Token) -> bool:
 
 
 def code_of(text: str) -> list[str]:
-    """The words of a query, without its comments, layout, semicolons, and the case of its keywords and functions."""
+    """The words of a query, without its comments, layout, semicolons, and the case of its keywords and functions.
+
+    A name keeps its case, even one such as `date`: it can reach the result, as a column's name or a key in JSON.
+    """
+    try:
+        tokens = BigQuery().tokenize(text)
+    except TokenError:
+        return [text]
+    return [word for word in with_keywords_in_capitals(text, tokens) if word != ";"]
+
+
+def folded_code_of(text: str) -> list[str]:
+    """What `code_of` gave before version 0.2.0, when it also folded names. Stored digests need it to stay as it is."""
     try:
         tokens = BigQuery().tokenize(text)
     except TokenError:

@@ -10,6 +10,9 @@ from martflow.sql.edits import on_one_line, statement_offsets
 from martflow.sql.functions import Call, Function, calls_in, is_any_type, replace_calls
 from martflow.sql.names import TableName, quoted
 
+ARGUMENTS = "martflow_arguments"
+"""The alias of the subquery that holds the arguments of an inlined table function."""
+
 
 @dataclass
 class Inliner:
@@ -69,7 +72,7 @@ class Inliner:
             for value, (name, kind) in zip(given, parameters, strict=True)
         )
         rows = f"UNNEST(ARRAY(SELECT AS STRUCT * FROM ({query}))) AS martflow_row"
-        return f"(SELECT martflow_row.* FROM (SELECT {values}) AS martflow_arguments, {rows})"
+        return f"(SELECT martflow_row.* FROM (SELECT {values}) AS {ARGUMENTS}, {rows})"
 
 
 def _temporary(name: TableName) -> str:

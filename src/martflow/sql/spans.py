@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -24,17 +25,19 @@ class Bound(NamedTuple):
     span: Span
     is_sure: bool = True
     """False for a bare name among several tables. It holds if this table has such a column."""
+    form: str = ""
+    """How the column holds its day: see `forms`."""
 
 
 Bounds = frozenset[Bound]
 _Known = dict[ColumnKey, Span]
 
 
-def bounded_reads(analysed: AnalysedSql, wanted: Bounds, zone: ZoneInfo) -> set[tuple[TableName, Bounds]]:
+def bounded_reads(analysed: AnalysedSql, wanted: Bounds, run_date: date | None = None) -> set[tuple[TableName, Bounds]]:
     """Each read of a table. `wanted` are the bounds that a reader puts on this query's own result."""
     if not analysed.script.first_pipe:  # sqlglot may move a pipe's filter past a step that it must follow.
         try:
-            return _Proof(analysed, zone).run(wanted)
+            return _Proof(analysed, ZoneInfo("UTC")).run(wanted)
         except RecursionError:
             pass
     return {(name, frozenset()) for name in analysed.reads}

@@ -17,6 +17,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from martflow.problems import CannotStartError, InvalidFileError, Location, Problem, did_you_mean
 from martflow.sql.lexical import find_mistakes
 
+CLOCKS = (exp.CurrentDate, exp.CurrentDatetime, exp.CurrentTime, exp.CurrentTimestamp)
 _ONE_QUERY = "A file holds one query, optionally after CREATE TEMP FUNCTION and DECLARE statements."
 _TOO_DEEP = "the query is nested too deeply to be parsed. Move inner parts into WITH clauses."
 _COMPILED = (
@@ -75,6 +76,14 @@ class _Parser(BigQueryParser):
         if self.temp_functions and self._curr and self._curr.text.lower() in self.temp_functions:
             kwargs["anonymous"] = True
         return super()._parse_function_call(*args, **kwargs)
+
+    def _parse_function(self, *args: Any, **kwargs: Any) -> Any:
+        """sqlglot keeps no place for CURRENT_DATE and its kin when they have no brackets."""
+        start = self._curr.start if self._curr else 0
+        function = super()._parse_function(*args, **kwargs)
+        if isinstance(function, CLOCKS):
+            function.meta["start"] = start
+        return function
 
     def _parse_table_parts(self, *args: Any, **kwargs: Any) -> Any:
         """sqlglot loses where a name starts when it splits one such as `project.dataset`.table."""
