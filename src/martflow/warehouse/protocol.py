@@ -15,6 +15,7 @@ from martflow.project.placement import Placement
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.sql.references import AnalysedSql
+from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.stop import Stop
 
 Parameter = str | int | date | datetime
@@ -44,6 +45,8 @@ class Query:
     """What errors call the text."""
     analysed: AnalysedSql | None = field(default=None, compare=False, repr=False)
     """The text, already parsed. A warehouse may use it up."""
+    is_own: bool = False
+    """martflow wrote it, and compares its result only with this warehouse's. It adds no warning to the charge."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ class TableInfo:
     """The warehouse's own description, which spares it asking again."""
     descriptions: Mapping[ColumnPath, str] = field(default_factory=dict, compare=False)
     """Of each column, and under the empty path its own, where the warehouse keeps them."""
+    rows: int | None = field(default=None, compare=False)
+    """From metadata. None where that does not tell, as for a view or while rows are streamed in."""
 
 
 @dataclass(frozen=True)
@@ -207,6 +212,16 @@ class Warehouse(Protocol):
 
     def describe(self, name: TableName, stop: Stop, with_fields: bool = True) -> TableInfo | None:
         """None if there is no such table."""
+
+    def expect_partitions(self, names: Iterable[TableName]) -> None:
+        """Announces the tables whose `partitions` will be asked for. It sends no request."""
+
+    def partitions(self, name: TableName, stop: Stop) -> Partitions | None:
+        """The marks of a table that is partitioned by day or hour, or of a wildcard's daily shards.
+
+        None where metadata cannot tell, and the rows must. An opened warehouse reads each dataset's partitions once, so
+        that includes a table that had not been announced by then, or has changed since.
+        """
 
     def small_table(self, name: TableName, fields: Sequence[Field], stop: Stop) -> list[tuple[Any, ...]] | None:
         """All rows of one of martflow's own, without a job. None if there is no such table.

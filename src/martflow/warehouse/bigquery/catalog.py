@@ -84,6 +84,23 @@ def stamp_in(labels: Mapping[str, str]) -> Stamp | None:
     return None
 
 
+def metadata_version(table: Any) -> str:
+    """The time alone may miss a delete, or a partition that has expired."""
+    return f"{version_at(table.modified) if table.modified else ''}-{table.num_rows}-{table.num_bytes}"
+
+
+def _metadata_covers_rows(table: Any) -> bool:
+    return table.table_type == "TABLE" and not table.streaming_buffer
+
+
+def version_of(table: Any) -> str | None:
+    return metadata_version(table) if table.modified and _metadata_covers_rows(table) else None
+
+
+def rows_of(table: Any) -> int | None:
+    return table.num_rows if _metadata_covers_rows(table) else None
+
+
 def info_of(table: Any) -> TableInfo:
     modified = table.modified if table.table_type == "TABLE" else None
     return TableInfo(
@@ -93,10 +110,11 @@ def info_of(table: Any) -> TableInfo:
         required_filter(table),
         table.table_type == "VIEW",
         modified,
-        str(version_at(modified)) if modified and not table.streaming_buffer else None,
+        version_of(table),
         loses_rows=bool(table.time_partitioning and table.time_partitioning.expiration_ms),
         resource=table,
         descriptions=descriptions_of(table),
+        rows=rows_of(table),
     )
 
 

@@ -24,9 +24,11 @@ from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.increments import IncrementPublisher
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import add_columns, label_option
+from martflow.warehouse.bigquery.partitions import PartitionReader
 from martflow.warehouse.bigquery.publisher import Publisher
 from martflow.warehouse.bigquery.routines import Routines
 from martflow.warehouse.bigquery.views import ViewPublisher
+from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.protocol import (
     LEDGER_FIELDS,
     LOOKUPS_AT_ONCE,
@@ -57,6 +59,7 @@ class BigQueryWarehouse:
     """Keeps the staged tables of two processes apart, even those of one retried run."""
     _locks: dict[TableName, threading.Lock] = field(default_factory=dict)
     _appendable: set[TableName] = field(default_factory=set)
+    _partitions: PartitionReader = field(default_factory=PartitionReader)
 
     @classmethod
     def untried(
@@ -100,6 +103,12 @@ class BigQueryWarehouse:
             return Routines(self.jobs, self.catalog).describe(name, stop)
         table = self.catalog.get(name, stop)
         return info_of(table) if table else None
+
+    def expect_partitions(self, names: Iterable[TableName]) -> None:
+        self._partitions.expect(names)
+
+    def partitions(self, name: TableName, stop: Stop) -> Partitions | None:
+        return self._partitions.read(name, self.jobs, self.catalog, stop)
 
     def redescribe_function(self, function: Mart, stamp: Stamp, stop: Stop) -> None:
         Routines(self.jobs, self.catalog).write_description(function, stamp, stop)

@@ -44,6 +44,7 @@ class DataFolder:
         self._database = database
         self._loaded: set[TableName] = set()
         self._with_nan: dict[Entry, list[str]] = {}
+        self._measures: dict[Entry, tuple[int, int]] = {}
         self._locks: dict[TableName, threading.Lock] = {}
 
     def datasets(self, project: str) -> set[str]:
@@ -105,6 +106,17 @@ class DataFolder:
                 except InvalidFileError as error:
                     raise UnreadableSourceError.of(*error.problems) from None
         self._loaded |= {name, *tables}
+
+    def measure(self, copy: Entry, stop: Stop) -> tuple[int, int]:
+        """The row count and a checksum of a source's copy, which a user may have edited in the database.
+
+        No other process can write while this one has the database open, so each copy is measured once.
+        """
+        if copy not in self._measures:
+            sql = f"SELECT count(*), coalesce(sum(hash(*COLUMNS(*))), 0) FROM {qualified(copy.name)}"
+            with self._locks.setdefault(copy.name, threading.Lock()), self._database.cursor(stop) as cursor:
+                (self._measures[copy],) = cursor.execute(sql).fetchall()
+        return self._measures[copy]
 
     def columns_with_nan(self, name: TableName, stop: Stop) -> list[str]:
         """Of a source's copy. Each version is searched once."""

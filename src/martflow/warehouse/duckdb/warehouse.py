@@ -39,6 +39,7 @@ from martflow.warehouse.duckdb.syntax import (
     qualified,
 )
 from martflow.warehouse.duckdb.translate import translate
+from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.protocol import (
     LEDGER_FIELDS,
     Charge,
@@ -98,11 +99,14 @@ class DuckDBWarehouse:
         entry = self.database.entry(name)
         if entry is None:
             return None
-        content = entry.copy_of or (
-            entry.stamp.receipt_label if entry.stamp and entry.stamp.mode == Table.name else None
-        )
+        rows = content = None
+        if entry.copy_of:
+            rows, checksum = self._data.measure(entry, stop)
+            content = f"{entry.copy_of} {rows} {checksum}"
+        elif entry.stamp and entry.stamp.mode == Table.name and str(name) not in self._project.sources:
+            content = entry.stamp.receipt_label
         version = content and hashlib.sha256(content.encode()).hexdigest()[:10]
-        info = TableInfo((), entry.stamp, is_view=entry.kind == "VIEW", version=version)
+        info = TableInfo((), entry.stamp, is_view=entry.kind == "VIEW", version=version, rows=rows)
         if not with_fields:
             return replace(info, modified=self._data.modified(name)) if entry.copy_of else info
         if (known := self._columns.get(name)) and known[0] == version:
@@ -116,6 +120,12 @@ class DuckDBWarehouse:
         if version and self.database.entry(name) is entry:
             self._columns[name] = (version, fields)
         return replace(info, fields=fields)
+
+    def expect_partitions(self, names: Iterable[TableName]) -> None:
+        """DuckDB has no partitions."""
+
+    def partitions(self, name: TableName, stop: Stop) -> Partitions | None:
+        return None
 
     def sources_behind(self, view: TableName) -> list[TableName]:
         project, node = self._project, self._views.get(view, str(view))
@@ -255,7 +265,7 @@ class DuckDBWarehouse:
                 stop.check()
                 raise explain_failure(error, query, translation.select) from None
         # Only now: a mistyped column has no known type either, and its error says more.
-        if self._charge:
+        if self._charge and not query.is_own:
             self._charge.warnings.extend([*translation.warnings, *self._nan_warnings(query, translation.tables, stop)])
 
     def _nan_warnings(self, query: Query, tables: Sequence[TableName], stop: Stop) -> Iterator[Problem]:
