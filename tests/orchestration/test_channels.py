@@ -22,6 +22,7 @@ from tests.loopback import Loopback
 from tests.orchestration.workspace import SLACK, Workspace, as_cloud, request
 
 NASTY = '<!channel> <@U1> <http://evil|click> !here> a&b &gt; *bold* _x_ ``` "it\'s" 100%20 {{url}} 売上\n\\1 end'
+ELSEWHERE = "http://127.0.0.1/hook"
 LINK = "http://127.0.0.1/runs/1"
 # In the server, every request of apprise goes to the receiver, with the host that it was meant for in its path.
 REDIRECT = """
@@ -42,14 +43,13 @@ def slack_url():
     return read_routes(Names(None)).addresses["martflow-slack"].url
 
 
-def test_on_cloud_setup_moves_released_blocks_to_prefects_own_types_with_their_secrets(workspace):
-    workspace.set_up(SLACK_URL=SLACK, PAGER_KEY="Key-s3cret", PAGER_URL="https://events.eu.pagerduty.com/v2/enqueue")
-    released = ["custom-webhook/martflow-pager", "custom-webhook/martflow-slack"]
+def test_on_cloud_a_new_address_gets_the_type_of_block_that_reaches_it(workspace):
+    pagerduty = {"PAGER_KEY": "Key-s3cret", "PAGER_URL": "https://events.eu.pagerduty.com/v2/enqueue"}
     with as_cloud():
-        assert slack_url() == SLACK
-        planned = workspace.set_up(dry_run=True)
-        assert workspace.blocks() == released
-        assert workspace.set_up() == planned
+        workspace.set_up(SLACK_URL=ELSEWHERE, PAGER_KEY="Key-s3cret", PAGER_URL=ELSEWHERE)
+        planned = workspace.set_up(dry_run=True, SLACK_URL=SLACK, **pagerduty)
+        assert workspace.blocks() == ["webhook/martflow-pager", "webhook/martflow-slack"]
+        assert workspace.set_up(SLACK_URL=SLACK, **pagerduty) == planned
         assert workspace.blocks() == ["pager-duty-webhook/martflow-pager", "slack-webhook/martflow-slack"]
         assert slack_url() == SLACK
         saved = request("POST", "/block_documents/filter", {"include_secrets": True})
@@ -62,20 +62,18 @@ def test_on_cloud_setup_moves_released_blocks_to_prefects_own_types_with_their_s
             assert {change.action for change in again} == {"unchanged", "left out"}
 
 
-def test_an_old_block_stays_while_any_automation_uses_it(workspace):
-    workspace.set_up(SLACK_URL=SLACK)
-    both = ["custom-webhook/martflow-slack", "slack-webhook/martflow-slack"]
-    ours = workspace.automations()["martflow-sla"]
-    theirs = request(
-        "POST", "/automations/", {"name": "theirs", "trigger": ours["trigger"], "actions": ours["actions"]}
-    )
+def test_a_replaced_block_stays_while_any_automation_uses_it(workspace):
+    both = ["slack-webhook/martflow-slack", "webhook/martflow-slack"]
     with as_cloud():
-        workspace.set_up(parts=["webhooks"], SLACK_URL=f"{SLACK}2")
-        assert (workspace.blocks(), slack_url()) == (both, f"{SLACK}2")
-        assert workspace.set_up()[-1].note == "the old custom-webhook is still used by theirs"
-        request("DELETE", f"/automations/{theirs['id']}")
+        workspace.set_up(SLACK_URL=ELSEWHERE)
+        ours = workspace.automations()["martflow-sla"]
+        request("POST", "/automations/", {"name": "theirs", "trigger": ours["trigger"], "actions": ours["actions"]})
+        workspace.set_up(parts=["webhooks"], SLACK_URL=SLACK)
+        assert (workspace.blocks(), slack_url()) == (both, SLACK)
+        assert workspace.set_up()[-1].note == "the old webhook is still used by theirs"
+        request("DELETE", f"/automations/{workspace.automations()['theirs']['id']}")
         workspace.set_up()
-        assert (workspace.blocks(), slack_url()) == (both[1:], f"{SLACK}2")
+        assert (workspace.blocks(), slack_url()) == (both[:1], SLACK)
 
 
 @pytest.fixture(scope="module")

@@ -22,9 +22,9 @@ from martflow.orchestration.outbox import Outbox
 from martflow.planning.request import Request
 from martflow.project.names import Names
 from martflow.reporting.commands import command_for
-from tests.helpers import DAY, Folder, eventually
+from tests.helpers import DAY, eventually
 from tests.loopback import Loopback
-from tests.orchestration.workspace import SETTINGS, Workspace, request
+from tests.orchestration.workspace import SETTINGS, request
 
 NASTY = ["it's", '"so"', "a`b```c", "<!here> &amp;", "$(x) \\n", "売上", "true", "12", "null", "a=b", "two\nlines"]
 
@@ -76,32 +76,6 @@ def test_pausing_an_automation_silences_the_run_too(workspace, receiver):
     request("PATCH", f"/automations/{workspace.automations()['martflow-paging']['id']}", {"enabled": False})
     deliver(workspace, "growth")
     assert [each.path for each in receiver.requests] == ["/growth"]
-
-
-def test_an_earlier_releases_automation_keeps_the_sending_and_another_project_is_warned_of_it(
-    workspace, receiver, tmp_path, monkeypatch
-):
-    saved = workspace.automations()["martflow-slack"]
-    released = {
-        "name": "martflow-slack",
-        "description": "Posts martflow's alert events. Saved by `martflow setup`.",
-        "trigger": {
-            "type": "event",
-            "posture": "Reactive",
-            "expect": ["martflow.alert.*"],
-            "threshold": 1,
-            "within": 0,
-        },
-        "actions": [saved["actions"][0] | {"body": "{{ event.payload.text }}"}],
-    }
-    request("PUT", f"/automations/{saved['id']}", released)
-    deliver(workspace, None)
-    eventually(lambda: "mrkdwn" in str(receiver.bodies("/main")))
-    assert len(receiver.bodies("/main")) == 1
-    other = Workspace(Folder(tmp_path / "other"), monkeypatch)
-    other.folder.settings('name = "other"')
-    assert "acts on this project's runs too" in other.set_up()[-1].note
-    assert [each.action for each in workspace.set_up() if each.name == "martflow-slack"] == ["unchanged", "update"]
 
 
 def test_one_teams_flood_folds_and_leaves_room_for_the_others(workspace, receiver):

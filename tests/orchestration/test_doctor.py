@@ -199,10 +199,11 @@ def test_setup_mends_automations_that_are_doubled_out_of_date_or_left_over(healt
 
 
 @pytest.mark.slow
-def test_setup_mends_a_block_that_cloud_does_not_run(healthy):
+def test_setup_mends_a_block_that_cloud_does_not_run(healthy, receiver):
     with as_cloud():
-        assert "reported not to run a custom-webhook" in healthy.failures()["block martflow-slack"]
-        healthy.set_up()
+        failure = healthy.failures()["block martflow-slack"]
+        assert "reported not to run a custom-webhook block. Set MARTFLOW_SLACK_WEBHOOK_URL" in failure
+        healthy.set_up(SLACK_URL=f"{receiver.url}/s3cret")
         assert healthy.failures() == {}
 
 

@@ -69,16 +69,11 @@ def emit_deadline(origin: Origin, notice: Notice, run_date: date, owner: str | N
 
 def told_about(project: Project, run_date: date, target: str) -> set[tuple[str, News]]:
     """What any run or the watchdog has said about this date's deadlines."""
-    wanted = {
-        "event": {"prefix": [f"{DEADLINE}."]},
-        "resource": {"labels": {"martflow.date": str(run_date), "martflow.target": target}},
-    }
+    labels = {"martflow.project": project.settings.title, "martflow.target": target, "martflow.date": str(run_date)}
+    wanted = {"event": {"prefix": [f"{DEADLINE}."]}, "resource": {"labels": labels}}
     # A mart can be published days before a deadline such as "07:00+5d".
     memory = min(max(_MEMORY, longest_deadline(project) + timedelta(hours=12)), LONGEST_MEMORY)
-    found = read_events(wanted, memory)
-    # An earlier release's events name no project.
-    ours = (event for event in found if event.resource.get("martflow.project") in (project.settings.title, None))
-    return {(event.payload["node"], News(event.event.rpartition(".")[2])) for event in ours}
+    return {(event.payload["node"], News(event.event.rpartition(".")[2])) for event in read_events(wanted, memory)}
 
 
 def read_events(wanted: dict[str, Any], last: timedelta) -> Iterator[ReceivedEvent]:

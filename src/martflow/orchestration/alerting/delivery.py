@@ -33,8 +33,8 @@ _FRESH_FOR = 60
 class Routes:
     addresses: Mapping[str, Address] = field(default_factory=dict)
     """By the name of their block."""
-    left_to: frozenset[str] = frozenset()
-    """The automations that have the last word: paused ones, and an earlier release's, which send every event."""
+    paused: frozenset[str] = frozenset()
+    """The automations that a person has paused, which silences the run too."""
 
 
 def read_routes(names: Names) -> Routes:
@@ -43,7 +43,7 @@ def read_routes(names: Names) -> Routes:
         saved = [each for name in (names.slack, names.paging) for each in client.read_automations_by_name(name)]
     return Routes(
         {name: channel.address for name, channel in channels.items() if channel.address},
-        frozenset(each.name for each in saved if not (each.enabled and events.RELAY in str(each.trigger))),
+        frozenset(each.name for each in saved if not each.enabled),
     )
 
 
@@ -80,7 +80,7 @@ class Delivery:
 
     def page(self, alert: Alert, key: str) -> None:
         routes = self._routes()
-        address = None if self._names.paging in routes.left_to else routes.addresses.get(self._names.pager)
+        address = None if self._names.paging in routes.paused else routes.addresses.get(self._names.pager)
         sent = address and self._reached(
             address, lambda: pager.send(address.url, address.key, "trigger", key, self._origin.page(alert))
         )
@@ -117,7 +117,7 @@ class Delivery:
             alert = Alert("folded", headline, owner=alert.owner if is_a_team else None)
         if channel in routes.addresses:
             self._pace(channel)
-        address = None if self._names.slack in routes.left_to else routes.addresses.get(channel)
+        address = None if self._names.slack in routes.paused else routes.addresses.get(channel)
         sent = address and self._reached(address, lambda: slack.send(address.url, self._origin.slack_message(alert)))
         events.emit_alert(self._origin, self._resource, alert, relay=not sent)
 

@@ -53,8 +53,3 @@ def refuse_other_projects(
                 "Give this project's target a credentials_block of its own, "
                 "or add --take-over to replace the key for both."
             )
-
-
-def acts_on_every_project(automation: Mapping[str, Any]) -> bool:
-    """An earlier release's do, as they go by tags alone."""
-    return str(automation["description"]).endswith("Saved by `martflow setup`.")

@@ -19,7 +19,7 @@ from martflow.alerts.pager import KEY_HEADER
 from martflow.orchestration.deploy import channels
 from martflow.orchestration.deploy.automations import is_up_to_date, wanted_automations
 from martflow.orchestration.deploy.channels import Address, Channel
-from martflow.orchestration.deploy.claims import acts_on_every_project, credentials_blocks, refuse_other_projects
+from martflow.orchestration.deploy.claims import credentials_blocks, refuse_other_projects
 from martflow.orchestration.events import load_block
 from martflow.orchestration.server.api import password_apart, require_api
 from martflow.problems import CannotStartError, listed
@@ -30,10 +30,6 @@ from martflow.project.settings import Settings, load_settings
 PARTS = ("credentials", "webhooks", "automations")
 SLACK_URL, PAGER_KEY, PAGER_URL = "MARTFLOW_SLACK_WEBHOOK_URL", "MARTFLOW_PAGER_ROUTING_KEY", "MARTFLOW_PAGER_URL"
 DEAD_MANS_SWITCH_URL, KEY_FILE = "MARTFLOW_DEAD_MANS_SWITCH_URL", "MARTFLOW_GCP_KEY_FILE"
-ACTS_ON_OURS = (
-    "an earlier release saved it, so it acts on this project's runs too. Run `martflow setup` in its own project, "
-    "or delete it if that was this one"
-)
 _PAGE_SIZE = 100
 
 
@@ -73,10 +69,9 @@ def set_up(root: Path, dry_run: bool = False, parts: Collection[str] = PARTS, ta
         _check_heartbeat(settings)
     require_api("`martflow setup` saves into a Prefect workspace")
     with password_apart(), get_client(sync_client=True) as client:
-        existing = list(_all_automations(client))
         if not take_over:
             new_keys = [each.name for each in credentials if _save_block(each, dry_run=True).action == "update"]
-            refuse_other_projects(settings, root, existing, new_keys)
+            refuse_other_projects(settings, root, _all_automations(client), new_keys)
         changes = [_save_block(wanted, dry_run) for wanted in credentials]
         before = channels.saved_channels(client, names)
         in_use = {name: saved[0] for name, saved in before.items()}
@@ -94,10 +89,6 @@ def set_up(root: Path, dry_run: bool = False, parts: Collection[str] = PARTS, ta
             current = {channel.id for channel in in_use.values()}
             replaced = [old for saved in before.values() for old in saved if old.id not in current]
             changes += [_delete_replaced(client, old, automations.keys(), dry_run) for old in replaced]
-            others = [
-                each["name"] for each in existing if each["name"] not in automations and acts_on_every_project(each)
-            ]
-            changes += [Change("automation", name, "unchanged", ACTS_ON_OURS) for name in others]
     return changes
 
 
@@ -147,17 +138,15 @@ def _addresses(settings: Settings) -> dict[str, Address | None]:
 def _save_channel(
     names: Names, name: str, address: Address | None, saved: list[Channel], dry_run: bool
 ) -> tuple[Change, Channel | None]:
-    """Without its variable, a block of the wrong type for this API is saved anew from the secrets that it holds."""
+    """On Prefect Cloud, a new address may need another type of block than the saved one."""
     old = next(iter(saved), None)
-    known = address or (old.address if old else None)
     variable = variable_of(names, name)
-    unset = f"{variable} is not set"
-    if not known:
-        return Change("block", name, "unchanged" if old else "left out", unset), old
-    block = channels.block_for(name, known)
+    if not address:
+        return Change("block", name, "unchanged" if old else "left out", f"{variable} is not set"), old
+    block = channels.block_for(name, address)
     block_type = block.get_block_type_slug()
     if old and old.block_type == block_type:
-        return _save_block(_Wanted(type(block), name, variable, address and block), dry_run), old
+        return _save_block(_Wanted(type(block), name, variable, block), dry_run), old
     if dry_run:
         block_id = next((each.id for each in saved if each.block_type == block_type), uuid.uuid4())
     else:
@@ -166,7 +155,7 @@ def _save_channel(
     if name == names.pager and block_type == channels.WEBHOOK:
         notes.append(f"its key goes in the header {KEY_HEADER}, so try `martflow doctor --send-alerts`")
     change = Change("block", name, "update" if old else "create", "; ".join(notes))
-    return change, Channel(name, block_id, block_type, name == names.pager, known)
+    return change, Channel(name, block_id, block_type, name == names.pager, address)
 
 
 def _delete_replaced(client: SyncPrefectClient, old: Channel, ours: Collection[str], dry_run: bool) -> Change:

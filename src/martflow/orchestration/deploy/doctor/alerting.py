@@ -46,7 +46,7 @@ def _block_faults(channel: Channel, fix: str) -> Iterator[str]:
     if not channel.address:
         yield f"It does not hold the secrets that martflow saves. {fix}"
     elif on_cloud() and channel.block_type == CUSTOM:
-        yield f"Prefect Cloud is reported not to run a {CUSTOM} block. {_SETUP} It moves the secrets to another type."
+        yield f"Prefect Cloud is reported not to run a {CUSTOM} block. {fix}"
 
 
 def expected_automations(client: SyncPrefectClient, project: Project) -> dict[str, AutomationCore | str]:
