@@ -1,15 +1,10 @@
 """Makes local-bigquery answer as BigQuery does, where it is known not to. Runs in the emulator's own environment."""
 
-import datetime
-
 from local_bigquery.catalog import datasets, ddl, metadata, names, tables
 from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import merge, query
-from local_bigquery.sql.rules import information_schema
 from local_bigquery.sql.rules import tables as table_rules
-
-_rows_changed_at = {}
 
 
 def around(module, name):
@@ -34,27 +29,6 @@ class _InTransaction:
 def merge_inside_a_transaction(original, cursor, tree, context):
     first, second = (cursor.execute("SELECT txid_current()").fetchone() for _ in range(2))
     return original(_InTransaction(cursor) if first == second else cursor, tree, context)
-
-
-@around(query, "_run")
-def note_when_rows_change(original, cursor, tree, context, destination, config, dry_run, isolated):
-    target = (
-        query._target(tree, context)
-        if isinstance(tree, names.DML)
-        else tables.reference(destination)
-        if destination
-        else None
-    )
-    statistics = original(cursor, tree, context, destination, config, dry_run, isolated)
-    if target and not dry_run:
-        _rows_changed_at[target] = metadata.now()
-    return statistics
-
-
-@around(tables, "load")
-def count_changed_rows_as_a_modification(original, *name):
-    table = original(*name)
-    return table.replace(lastModifiedTime=max(table.lastModifiedTime, _rows_changed_at.get(name, "0"), key=int))
 
 
 @around(tables, "load")
@@ -109,14 +83,3 @@ def leave_partition_filters_alone(original, *arguments):
     except BigQueryError as error:
         if "partition elimination" not in error.message:
             raise
-
-
-def _partitions_with_their_time(project, dataset):
-    """Each partition has its table's time, which is never too early."""
-    columns, rows = information_schema.partitions(project, dataset)
-    times = (int(tables.load(*row[:3]).lastModifiedTime) / 1000 for row in rows)
-    moments = (datetime.datetime.fromtimestamp(each, datetime.UTC).isoformat() for each in times)
-    return [*columns, "last_modified_time TIMESTAMP"], [[*row, at] for row, at in zip(rows, moments, strict=True)]
-
-
-information_schema.VIEWS["PARTITIONS"] = _partitions_with_their_time

@@ -9,6 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 import duckdb
+import modifications
 from local_bigquery import app
 from local_bigquery.catalog import metadata, tables
 from local_bigquery.engine import database, types
@@ -100,3 +101,4 @@ def forget_everything():
     database.execute("DROP SCHEMA emulator._results CASCADE; CREATE SCHEMA emulator._results")
     for kept in (_results, _jobs, _resources):
         kept.clear()
+    modifications.forget()

@@ -32,6 +32,10 @@ class Emulator:
     def location(self, project, dataset):
         return (self.get(project, dataset) or {}).get("location")
 
+    def tables(self, project, dataset):
+        listed = (self.get(project, dataset, "tables?maxResults=10000") or {}).get("tables", ())
+        return [each["tableReference"]["tableId"] for each in listed]
+
     def readable(self, name):
         """What a query finds under a name: a table, the newest of a wildcard's, or a view of INFORMATION_SCHEMA."""
         project, dataset, table = name
@@ -39,8 +43,7 @@ class Emulator:
             query = {"query": f"SELECT * FROM `{project}`.{dataset}.{table}", "useLegacySql": False, "dryRun": True}
             return self.send("POST", f"/bigquery/v2/projects/{project}/queries", query)[1] | {"type": "VIEW"}
         if table.endswith("*"):
-            listed = (self.get(project, dataset, "tables?maxResults=10000") or {}).get("tables", ())
-            shards = (each["tableReference"]["tableId"] for each in listed)
+            shards = self.tables(project, dataset)
             table = max((shard for shard in shards if shard.startswith(table[:-1])), default=table)
         return self.get(project, dataset, "tables", table)
 

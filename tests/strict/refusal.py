@@ -25,6 +25,7 @@ PAGES = {
     "clone": DOCS + "docs/table-clones-intro#limitations",
     "cloned policies": DOCS + "docs/using-row-level-security-with-features#features_that_work_with_the_true_filter",
     "table read": DOCS + "docs/managing-table-data#browse-table",
+    "partitions view": DOCS + "docs/information-schema-partitions",
     "fault": "a failure that the test asked for",
 }
 _STATUSES = {"notFound": 404, "accessDenied": 403, "rateLimitExceeded": 403, "duplicate": 409}

@@ -120,7 +120,11 @@ class Review:
 
     def _read(self, statement, path):
         name = self._name(".".join(path))
-        if name != statement.target or statement.verb != "INSERT":
+        if name[2] == "INFORMATION_SCHEMA.PARTITIONS":
+            for permission in ("tables.get", "tables.list"):
+                self._access.require(permission, *name[:2], rule="partitions view")
+            rules.partitions_view(statement, self._stand_in.emulator.tables(*name[:2]))
+        elif name != statement.target or statement.verb != "INSERT":
             self._access.require("tables.getData", *name)
         self._locate(name)
         table = statement.reads[name] = self._existing(name)

@@ -14,6 +14,7 @@ _KEPT_PREFIXES = (
 _CLUSTERED = ("BIGNUMERIC", "BOOL", "DATE", "DATETIME", "GEOGRAPHY", "INT64", "NUMERIC", "RANGE", "STRING", "TIMESTAMP")
 _OLD_SPELLINGS = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL", "RECORD": "STRUCT"}
 LONGEST_QUERY = 1024 * 1024
+MOST_TABLES_IN_PARTITIONS = 1000
 
 
 def column_names(fields, stored=True):
@@ -130,6 +131,15 @@ def _conjuncts(predicates):
         )
         is_and = call.get("function", {}).get("name", "").endswith("$and")
         yield from _conjuncts(call["argument_list"]) if is_and else [predicate]
+
+
+def partitions_view(statement, tables):
+    """`tables` are those of the dataset. A filter that names some leaves the others unread."""
+    if named := re.search(r"""\btable_name (?:IN \([^)]*\)|= ['"][^'"]*['"])""", statement.code, re.IGNORECASE):
+        tables = set(tables) & set(re.findall(r"""['"]([^'"]*)['"]""", named[0]))
+    if len(tables) > MOST_TABLES_IN_PARTITIONS:
+        message = "INFORMATION_SCHEMA.PARTITIONS query attempted to read too many tables."
+        raise RefusalError("partitions view", f"{message} Please add more restrictive filters.")
 
 
 def parameters(statement):

@@ -56,6 +56,8 @@ class StrictBigQuery(Loopback):
         self.statements, self.dry_runs, self.refusals = [], [], []
         self.faults = []
         """Each a pattern and a reason. The next statement that matches the first fails with its reason."""
+        self.streaming = set()
+        """The full names of the tables that have a streaming buffer."""
         self.routines = {}
         """The analysis of the statement that created each."""
         self._jobs = {}
@@ -77,6 +79,10 @@ class StrictBigQuery(Loopback):
         """A client that no rule binds, for a test's own preparations."""
         options = {"api_endpoint": self._emulator_url}
         return bigquery.Client(project, AnonymousCredentials(), location=location, client_options=options)
+
+    def miss_deletes(self):
+        """From now on, a partition that loses rows keeps its last_modified_time, as Google says that it may."""
+        self.emulator.send("POST", "/miss-deletes")
 
     def fail_if_asked(self, statement):
         with self._lock:
@@ -138,6 +144,8 @@ class StrictBigQuery(Loopback):
         status, reply = self._forward(request)
         if "view" in (request.body or ()):
             self._view_texts.pop(name, None)
+        if "numRows" in reply and ".".join(name) in self.streaming:
+            reply["streamingBuffer"] = {"estimatedRows": "1", "estimatedBytes": "8"}
         if "view" in reply:
             reply["view"]["query"] = self._view_texts.get(name, reply["view"]["query"])
         return status, reply

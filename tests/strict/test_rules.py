@@ -74,6 +74,7 @@ TESTED_APART = {
     "permission",
     "authorized view",
     "view body",
+    "partitions view",
     "fault",
 }
 
