@@ -57,9 +57,8 @@ class PartitionReader:
         self._datasets: dict[tuple[str, str], _Dataset] = defaultdict(_Dataset)
 
     def expect(self, names: Iterable[TableName]) -> None:
-        tables = [name for name in names if not (name.is_wildcard or name.is_metadata)]
-        with self._lock:
-            for name in tables:
+        for name in names:
+            with self._lock:
                 self._datasets[name.project, name.dataset].expected.add(name)
 
     def read(self, name: TableName, jobs: Jobs, catalog: Catalog, stop: Stop) -> Partitions | None:
@@ -83,7 +82,7 @@ class PartitionReader:
             others = sorted(dataset.expected - {name})
         with _holding(dataset.lock, stop):
             if dataset.readings is None:
-                versions = {name: metadata_version(table)} | _versions(others, catalog, stop)
+                versions = {name: metadata_version(table)} | tables_with_days(others, catalog, stop)
                 dataset.readings = {}
                 with suppress(WarehouseError):  # The rows themselves can still say what has changed.
                     found = query_partitions(list(versions)[:MOST_TABLES], jobs, stop)
@@ -91,8 +90,7 @@ class PartitionReader:
             return dataset.readings
 
 
-def partitions_query(names: Sequence[TableName]) -> Query:
-    """The tables are all of one dataset."""
+def _partitions_query(names: Sequence[TableName]) -> Query:
     view = replace(names[0], table="INFORMATION_SCHEMA.PARTITIONS")
     wanted = ", ".join(json.dumps(name.table, ensure_ascii=False) for name in names)
     columns = "table_name, partition_id, last_modified_time, total_rows, total_logical_bytes"
@@ -102,7 +100,7 @@ def partitions_query(names: Sequence[TableName]) -> Query:
 def query_partitions(names: Sequence[TableName], jobs: Jobs, stop: Stop) -> dict[TableName, list[Partition]]:
     """Runs one job. The tables are all of one dataset."""
     found: dict[str, list[Partition]] = defaultdict(list)
-    for table, *values in jobs.rows(partitions_query(names), stop).values:
+    for table, *values in jobs.rows(_partitions_query(names), stop).values:
         found[table].append(Partition(*values))
     return {name: found[name.table] for name in names}
 
@@ -144,12 +142,12 @@ def _awaits_its_day(partition: Partition) -> bool:
     return (partition.id or "").endswith("UNPARTITIONED__") and partition.rows != 0
 
 
-def _versions(names: Sequence[TableName], catalog: Catalog, stop: Stop) -> dict[TableName, str]:
-    """Of those tables that have days. One that cannot be seen is left out, so that it spoils nothing for the rest."""
+def tables_with_days(names: Sequence[TableName], catalog: Catalog, stop: Stop) -> dict[TableName, str]:
+    """The version of each table that is partitioned by day or hour. A table that cannot be seen is left out."""
 
     def get(name: TableName) -> Any:
         with suppress(WarehouseError):
-            return catalog.get(name, stop)
+            return None if name.is_wildcard or name.is_metadata else catalog.get(name, stop)
         return None
 
     with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
