@@ -9,6 +9,7 @@ from google.cloud import bigquery
 from martflow.alerts.pubsub import check_topic
 from martflow.review.doctor import trial
 from martflow.review.doctor.run import check_bigquery
+from martflow.warehouse.bigquery.partitions import query_partitions
 from martflow.warehouse.stop import Stop
 from tests.alerts.pubsub_server import small_server
 from tests.helpers import bigquery_target
@@ -56,6 +57,7 @@ def test_it_builds_every_mode_and_leaves_nothing_behind(folder, stand_in, admin,
     result = folder.cli("doctor", "--json")
     checks = {each["name"]: each["status"] for each in result.json["checks"]}
     assert [checks[name] for name in checks if name.startswith("trial build")] == ["passed"] * 6
+    assert checks["partition metadata"] == "passed"
     assert (result.code, [name for name in checks if checks[name] == "failed"]) == (1, ["Prefect API"]), result.stderr
     assert (contents(admin), admin.get_table("marts.m").etag) == before
     assert not stand_in.routines
@@ -114,6 +116,51 @@ def test_a_wrong_result_fails_a_trial_build(folder, stand_in, admin, monkeypatch
     monkeypatch.setattr(trial, "_CASES", trial._CASES[3:4])
     monkeypatch.setattr("martflow.sql.days.within", lambda *_: "t.day > '2000-01-01'" if _[1] == "t" else "TRUE")
     assert "holds [6, 7], where [1, 1, 2, 2] is right" in failures(folder)["trial build: partition"]
+
+
+@pytest.fixture
+def no_builds(monkeypatch):
+    monkeypatch.setattr(trial, "_CASES", ())
+
+
+def diagnoses(folder):
+    return {each.name: each for each in check_bigquery(folder.load(), "prod", None, Stop())}
+
+
+@pytest.mark.usefixtures("no_builds")
+def test_a_delete_that_the_time_misses_still_shows(folder, stand_in, admin):
+    stand_in.miss_deletes()
+    assert diagnoses(folder)["partition metadata"].status == "passed"
+
+
+@pytest.mark.usefixtures("no_builds")
+@pytest.mark.parametrize(
+    ("blank", "missed"), [({"modified": None}, "an update"), ({"rows": 0, "bytes": 0}, "a delete")]
+)
+def test_a_change_that_metadata_hides_is_named(folder, stand_in, admin, monkeypatch, blank, missed):
+    def with_blanks(*arguments):
+        found = query_partitions(*arguments)
+        return {name: [each._replace(**blank) for each in partitions] for name, partitions in found.items()}
+
+    stand_in.miss_deletes()
+    monkeypatch.setattr("martflow.review.doctor.partitions.query_partitions", with_blanks)
+    assert failures(folder)["partition metadata"].startswith(f"it did not show {missed}. ")
+
+
+@pytest.mark.usefixtures("no_builds")
+def test_the_right_to_read_the_partitions_of_sources_is_checked(folder, stand_in, admin):
+    admin.query("CREATE SCHEMA logs; CREATE TABLE logs.t (day DATE) PARTITION BY day").result()
+    folder.marts(other="SELECT day FROM logs.t")
+    stand_in.access.narrow("who-pays", ["shop-prod.raw", "shop-prod.logs"], OURS)
+    checks = diagnoses(folder)
+    assert checks["partitions in shop-prod.logs"].status == "passed"
+    assert "partitions in shop-prod.raw" not in checks
+
+    stand_in.access.grants["shop-prod.logs"].discard("tables.list")
+    found = failures(folder)
+    assert "sources in shop-prod.logs" not in found
+    assert "bigquery.tables.list" in found["partitions in shop-prod.logs"]
+    assert "GRANT `roles/bigquery.dataViewer` ON SCHEMA `shop-prod.logs`" in found["partitions in shop-prod.logs"]
 
 
 def test_a_target_that_is_out_of_reach_or_local_says_so(folder, monkeypatch):

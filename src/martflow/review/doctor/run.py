@@ -12,6 +12,7 @@ from martflow.project.placement import Placement
 from martflow.project.project import Project
 from martflow.project.sandbox import sandbox_of
 from martflow.review.doctor.expiry import check_expiry
+from martflow.review.doctor.partitions import METADATA_CHECK, check_source_partitions
 from martflow.review.doctor.permissions import Account
 from martflow.review.doctor.trial import Trial
 from martflow.warehouse.bigquery.api import RefusedError
@@ -22,7 +23,7 @@ from martflow.warehouse.stop import Stop
 
 
 def skipped_from(first: str, reason: str) -> Iterator[Diagnosis]:
-    names = ["credentials", "jobs", "locations", "expiry", "permissions", "sources", "trial builds"]
+    names = ["credentials", "jobs", "locations", "expiry", "permissions", "sources", "trial builds", METADATA_CHECK]
     return (Diagnosis(name, "skipped", reason) for name in names[names.index(first) :])
 
 
@@ -57,10 +58,14 @@ def check_bigquery(project: Project, target: str, credentials: object, stop: Sto
             yield from pool.map(
                 partial(account.may_write, may_create=trial.may_create), warehouse.catalog.datasets.written
             )
-            yield from pool.map(account.may_read, warehouse.catalog.datasets.read)
-            yield from (
-                trial.run(pool) if locations.status == "passed" else skipped_from("trial builds", "see locations.")
-            )
+            sources = warehouse.catalog.datasets.read
+            yield from pool.map(account.may_read, sources)
+            yield from filter(None, pool.map(partial(check_source_partitions, account), sources))
+            if locations.status == "passed":
+                yield from trial.run(pool)
+                yield trial.try_partitions()
+            else:
+                yield from skipped_from("trial builds", "see locations.")
         yield from removal
 
 

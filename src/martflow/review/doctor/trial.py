@@ -19,6 +19,7 @@ from martflow.project.placement import Placement
 from martflow.project.suites import Suite, entries_of
 from martflow.project.validations import Validation
 from martflow.project.yaml_file import parse_yaml
+from martflow.review.doctor import partitions
 from martflow.review.doctor.permissions import Account
 from martflow.run.mart_build import MartBuild
 from martflow.sql.fields import Field
@@ -153,6 +154,11 @@ class Trial:
             yield Diagnosis("trial builds", "failed", f"{error} Mend what failed above, and try again.")
             return
         yield from pool.map(partial(self._try, source=source, today=today), _CASES)
+
+    def try_partitions(self) -> Diagnosis:
+        if self._obstacle:
+            return Diagnosis(partitions.METADATA_CHECK, "skipped", "see trial builds.")
+        return partitions.check_changes_show(self._warehouse, self._name("changes"), self._stop)
 
     def _name(self, what: str) -> TableName:
         return TableName(self._project, self._dataset, f"doctor_{self._account.token}_{what.replace(' ', '_')}")
