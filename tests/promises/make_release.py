@@ -1,27 +1,26 @@
-"""Records what a release stores and offers, in a new folder of releases/. That release's own code does all the work.
+"""Records what a release stores, in a new folder of releases/. That release's own code does all the work.
 
     MARTFLOW_EMULATOR_PYTHON=.ci/tools/emulator/bin/python uv run python -m tests.promises.make_release CHECKOUT NAME
 
 Run it with the dependencies that the release pins, and never edit or remake a folder afterwards.
 """
 
+import io
 import json
 import lzma
 import os
 import shutil
 import sqlite3
-import subprocess
 import sys
 import tarfile
 import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from google.auth.credentials import AnonymousCredentials
-from google.cloud import bigquery
+from typer.testing import CliRunner
 
-from tests.promises import shop
-from tests.promises.sites import RELEASES, Site, dump_bigquery, serving, write
+from tests.promises import estate, shop
+from tests.promises.sites import RELEASES, Site, command_line, dump_bigquery, out_of_date, serving, write
 
 
 def main(checkout, folder, scratch):
@@ -30,49 +29,92 @@ def main(checkout, folder, scratch):
     os.environ.update(PREFECT_HOME=str(scratch / "home"), DO_NOT_TRACK="1", NO_GCE_CHECK="true")
     os.environ["PYTHONPATH"] = str(checkout / "src")
     sys.path.insert(0, str(checkout / "src"))
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
     import martflow
-    from tests.promises.interface import describe
 
     assert Path(martflow.__file__).is_relative_to(checkout), f"{checkout} has no src/martflow"
-    local, remote = (write(scratch / name, shop.FILES) for name in ("local", "remote"))
-    with serving(remote) as api, temporary_settings({PREFECT_API_URL: api}), _emulator(scratch) as endpoint:
-        facts = describe(scratch)
-        options = {"api_endpoint": endpoint}
-        admin = bigquery.Client(shop.PROJECT, AnonymousCredentials(), location=shop.LOCATION, client_options=options)
-        seen = {"bigquery": _live_through(Site(remote, admin, endpoint))}
-        dump = dump_bigquery(admin)
-    with serving(local):
-        seen["duckdb"] = _live_through(Site(local))
-
     paths = [str(each) for each in (scratch, checkout, sys.prefix, sys.base_prefix, Path.cwd())]
+    files = _shop_files(scratch / "shop", paths)
+    if _has_status():
+        files |= _estate_files(scratch / "estate")
+    for name, content in files.items():
+        assert not [path for path in paths if path.encode() in content], f"{name} holds a path of this machine"
+    folder.mkdir(parents=True)
+    for name, content in files.items():
+        (folder / f"{name}.xz").write_bytes(lzma.compress(content))
+
+
+def _shop_files(scratch, paths):
+    local, remote = (write(scratch / name, shop.FILES) for name in ("local", "remote"))
+    with _prefect_api(remote), _on_the_emulator(remote) as site:
+        seen = {"bigquery": _live_in_the_shop(site)}
+        dump = dump_bigquery(site.admin)
+    with serving(local):
+        seen["duckdb"] = _live_in_the_shop(Site(local))
     _forget_paths(local / ".martflow/prefect", paths)
     shutil.rmtree(local / ".martflow/prefect/ui")  # Prefect's own files, which it copies there at each start.
-    folder.mkdir(parents=True)
-    (folder / "interface.txt").write_text("".join(f"{fact}\n" for fact in sorted(facts)), "utf-8")
-    for name, document in {"bigquery": dump, "seen": seen}.items():
-        (folder / f"{name}.json.xz").write_bytes(lzma.compress(json.dumps(document, default=str).encode()))
-    with tarfile.open(folder / "project.tar.xz", "w:xz") as archive:
-        archive.add(local, ".", filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))
-    for file in folder.iterdir():
-        content = lzma.decompress(file.read_bytes()) if file.suffix == ".xz" else file.read_bytes()
-        assert not [path for path in paths if path.encode() in content], f"{file.name} holds a path of this machine"
+    return {"project.tar": _archive(local), "bigquery.json": _json(dump), "seen.json": _json(seen)}
 
 
-def _live_through(site):
-    """What the release itself then shows its user."""
+def _estate_files(scratch):
+    """The estate's runs go to a Prefect server that is not kept, so that its files stay small."""
+    local, remote = (write(scratch / name, estate.FILES) for name in ("local", "remote"))
+    with _prefect_api(remote), _on_the_emulator(remote) as site:
+        seen = {"duckdb": _live_in_the_estate(Site(local)), "bigquery": _live_in_the_estate(site)}
+        dump = dump_bigquery(site.admin)
+    shutil.rmtree(local / ".martflow/prefect")  # A run starts a server there before it finds the configured one.
+    return {"estate.tar": _archive(local), "estate.json": _json({"bigquery": dump, "seen": seen})}
+
+
+def _live_in_the_shop(site):
+    """Returns what the release itself then shows its user."""
     shop.live_through(site)
     history = {"runs": site.expect(0, "history")["runs"], **site.expect(0, "history", "marts.latest")}
-    return {"tables": site.read([*shop.MARTS, *shop.RECORD]), "history": history}
+    seen = {"tables": site.read([*shop.MARTS, *shop.RECORD]), "history": history}
+    if _has_status():
+        seen["status"] = site.expect(1, "status")
+    return seen
+
+
+def _live_in_the_estate(site):
+    estate.live_through(site)
+    status = site.expect(1, "status")
+    assert out_of_date(status) == estate.OUT_OF_DATE, json.dumps(status, indent=1)
+    return {"tables": site.read(estate.TABLES), "status": status}
+
+
+def _has_status():
+    return CliRunner().invoke(command_line(), ["status", "--help"]).exit_code == 0
+
+
+def _json(document):
+    return json.dumps(document, default=str).encode()
+
+
+def _archive(root):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        archive.add(root, ".", filter=lambda entry: entry.replace(uid=0, gid=0, uname="", gname="", deep=False))
+    return content.getvalue()
 
 
 @contextmanager
-def _emulator(scratch):
-    """Without the strict stand-in, whose rules may be newer than the release."""
-    command = [os.environ["MARTFLOW_EMULATOR_PYTHON"], Path(__file__).parents[1] / "emulator/serve.py", scratch]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield process.stdout.readline().strip()
+def _prefect_api(root):
+    """Prefect is imported late, so that it sees the environment that `main` sets."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with serving(root) as api, temporary_settings({PREFECT_API_URL: api}):
+        yield
+
+
+@contextmanager
+def _on_the_emulator(root):
+    """Through the stand-in, since the emulator alone cannot clone a renamed mart."""
+    from tests.strict.emulator import running_emulator
+    from tests.strict.stand_in import StrictBigQuery
+
+    emulator = running_emulator(os.environ["MARTFLOW_EMULATOR_PYTHON"], root.parent)
+    with emulator as address, StrictBigQuery(address) as stand_in:
+        yield Site(root, stand_in.admin(shop.PROJECT, shop.LOCATION), stand_in.url)
 
 
 def _forget_paths(server_folder, paths):

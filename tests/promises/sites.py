@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 
 from google.cloud import bigquery
@@ -15,6 +16,10 @@ RELEASES = Path(__file__).with_name("releases")
 _TABLE_KEYS = (
     *("tableReference", "schema", "labels", "description", "view"),
     *("timePartitioning", "rangePartitioning", "clustering", "requirePartitionFilter"),
+)
+_ROUTINE_KEYS = (
+    *("routineReference", "routineType", "language", "description"),
+    *("arguments", "returnType", "definitionBody"),
 )
 
 
@@ -49,10 +54,10 @@ class Site:
     def read(self, tables):
         return {table: self.expect(0, "query", f"SELECT * FROM {table}") for table in tables}
 
-    def load(self, **sources):
+    def load(self, schemas=shop.COLUMNS, /, **sources):
         """Replaces the rows of these tables in the dataset raw."""
         for name, rows in sources.items():
-            columns = shop.COLUMNS[name]
+            columns = schemas[name]
             if self.admin:
                 self.admin.create_dataset("raw", exists_ok=True)
                 self.admin.delete_table(f"raw.{name}", not_found_ok=True)
@@ -61,6 +66,16 @@ class Site:
             else:
                 lines = "".join(",".join(map(str, row)) + "\n" for row in [columns, *rows])
                 write(self.root, {f"data/raw/{name}.csv": lines})
+
+
+def out_of_date(status):
+    """The dates in a document of `status --json` that are not current, by the mart's table and by their kind."""
+    found = {}
+    for name, mart in status["marts"].items():
+        for kind in ("missing_dates", "stale_dates", "redefined_dates"):
+            if mart[kind]:
+                found.setdefault(name.rpartition(".")[2], {})[kind] = [date.fromisoformat(day) for day in mart[kind]]
+    return found
 
 
 def write(root, files):
@@ -90,10 +105,14 @@ def serving(root):
 
 
 def dump_bigquery(admin):
-    """Every dataset and table, without what BigQuery itself assigns. Views come last."""
+    """Every dataset, function and table, without what BigQuery itself assigns. Views come last."""
     datasets = [admin.get_dataset(each.reference) for each in admin.list_datasets()]
     tables = [admin.get_table(each.reference) for dataset in datasets for each in admin.list_tables(dataset)]
+    routines = [admin.get_routine(each.reference) for dataset in datasets for each in admin.list_routines(dataset)]
+    # The emulator also lists each function as a table, which has no columns.
+    tables = [table for table in tables if table.schema or table.view_query]
     return {
+        "routines": [_only(_ROUTINE_KEYS, each) for each in routines],
         "datasets": [_only(("datasetReference", "location", "labels"), each) for each in datasets],
         "tables": [
             {
@@ -108,6 +127,8 @@ def dump_bigquery(admin):
 def restore_bigquery(admin, dump):
     for resource in dump["datasets"]:
         admin.create_dataset(bigquery.Dataset.from_api_repr(resource))
+    for resource in dump.get("routines", ()):
+        admin.create_routine(bigquery.Routine.from_api_repr(resource))
     for table in dump["tables"]:
         _fill(admin, bigquery.Table.from_api_repr(table["resource"]), table["rows"])
 
