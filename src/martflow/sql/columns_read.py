@@ -71,8 +71,11 @@ class _Needs:
             self._query(query, _EVERY_COLUMN)
         if frame := self._scopes.from_clause(query):
             self._frame(frame)
-        apart = ("with_", "from_", "joins", "pivots", "this", "expression", "expressions")
-        self._expressions(each for each in query.iter_expressions() if each.arg_key not in apart)
+        if query.args.get("match"):
+            self._items(self._scopes.from_items(query), [_EVERY_COLUMN])
+        apart = ("with_", "this", "expression", "expressions")
+        clauses = (each for each in query.iter_expressions() if each.arg_key not in apart)
+        self._expressions(each for each in clauses if id(each) not in self._scopes.frames)
 
     def _frame(self, frame: Frame) -> None:
         node = frame.node

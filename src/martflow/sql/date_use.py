@@ -9,7 +9,7 @@ from martflow.sql.names import TableName
 from martflow.sql.outputs import using_keys
 from martflow.sql.references import RUN_DATE, AnalysedSql
 from martflow.sql.statements import CLOCKS
-from martflow.sql.value_sources import Sources, ValueSources, merged
+from martflow.sql.value_sources import WHOLE_ROW, Sources, ValueSources, merged
 
 # Beneath any of these, a date can decide which rows count. A table holds it in FOR SYSTEM_TIME, or as an argument.
 _DECIDING = (exp.Predicate, exp.Anonymous, exp.Table, exp.Where, exp.Join, exp.Qualify, exp.Having)
@@ -18,12 +18,12 @@ _DECIDING = (exp.Predicate, exp.Anonymous, exp.Table, exp.Where, exp.Join, exp.Q
 def compared_with_date(analysed: AnalysedSql) -> dict[TableName, frozenset[str]]:
     """The tables whose rows are picked by something made from @run_date, each with the columns involved.
 
-    A bare name among several tables counts for each that may have it. FOR SYSTEM_TIME involves no column.
+    A bare name among several tables counts for each that may have it. FOR SYSTEM_TIME and a whole row name no column.
     """
     sources, found = ValueSources(analysed), dict[TableName, frozenset[str]]()
     for test in _tests(analysed, sources):
         for table, column in test.columns if test.has_date else ():
-            found[table] = found.get(table, frozenset()) | {column}
+            found[table] = found.get(table, frozenset()) | ({column} - {WHOLE_ROW})
     for reference in analysed.references:
         if (version := reference.node.args.get("version")) and sources.of(version).has_date:
             found.setdefault(reference.name, frozenset())

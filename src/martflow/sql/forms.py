@@ -66,11 +66,11 @@ def unit_of(pattern: str) -> str | None:
     """DAY, MONTH or YEAR, for a pattern that tells each of those from every other."""
     if not _PLAIN_TEXT.fullmatch(pattern):
         return None
-    return {"%Y%d%m": "DAY", "%Y%m": "MONTH", "%Y": "YEAR"}.get("".join(sorted(parts_of(pattern))))
+    return {"%Y%d%m": "DAY", "%d%m%y": "DAY", "%Y%m": "MONTH", "%Y": "YEAR"}.get("".join(sorted(parts_of(pattern))))
 
 
 def written(day: date, pattern: str) -> str:
-    return pattern.replace("%Y", f"{day.year:04}").replace("%m", f"{day.month:02}").replace("%d", f"{day.day:02}")
+    return day.strftime(pattern.replace("%Y", f"{day.year:04}"))
 
 
 def width_of(pattern: str) -> int:

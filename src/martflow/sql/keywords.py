@@ -74,9 +74,13 @@ def _places_of_types(words: Sequence[str]) -> Iterator[int]:
             brackets.append("angles")
         elif (word == ")" and len(brackets) > 1) or (word == ">" and brackets[-1] == "angles"):
             brackets.pop()
-        elif (
-            (brackets[-1] == "cast" and before == "AS")
-            or (brackets[-1] in ("types", "angles") and after in (",", ")", ">"))
-            or (earlier == "DECLARE" and after in ("DEFAULT", ";"))
-        ):
+        elif _is_type(brackets[-1], earlier, before, after):
             yield place
+
+
+def _is_type(bracket: str, earlier: str, before: str, after: str) -> bool:
+    if bracket == "cast":
+        return before == "AS"
+    if bracket in ("types", "angles"):
+        return after in (",", ")", ">")
+    return earlier == "DECLARE" and after in ("DEFAULT", ";")

@@ -24,6 +24,16 @@ class Frame:
         """The parts that can be named, in order. A pivot hides its input."""
         return self._items or (self,)
 
+    def parts(self) -> Iterator["Frame"]:
+        """Its items and the joins between them, each join after its inputs."""
+        for each in self.inputs if self._items else ():
+            yield from each.parts()
+        yield self
+
+    def holds(self, other: "Frame") -> bool:
+        """Whether the other is this frame or a part of it."""
+        return other.items[0] in self.items and other.items[-1] in self.items
+
     @property
     def is_bare_table(self) -> bool:
         """A stored table that was given no alias."""

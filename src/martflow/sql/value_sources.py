@@ -13,7 +13,7 @@ from martflow.sql.scopes import Frame
 from martflow.sql.statements import CLOCKS
 from martflow.sql.syntax import first_select, selected_as, star_of
 
-_WHOLE_ROW = "*"
+WHOLE_ROW = "*"
 
 
 class Sources(NamedTuple):
@@ -64,7 +64,7 @@ class ValueSources:
     def _parts(self, node: exp.Expr) -> Iterator[Sources]:
         for each in node.walk(prune=lambda inner: isinstance(inner, exp.Query | exp.Column | exp.Exists)):
             if isinstance(each, exp.Query):
-                yield self.of_result(each, _WHOLE_ROW)
+                yield self.of_result(each, WHOLE_ROW)
             elif isinstance(each, exp.Column):
                 yield self._column(each)
             elif isinstance(each, exp.Parameter):
@@ -97,8 +97,8 @@ class ValueSources:
         if parameter := self._definitions.parameter(column):
             return merged(map(self.of, self._definitions.arguments_for(parameter)))
         for scope in self._scopes.of(column).levels():
-            if rest and (called := scope.called(first)):
-                return self.of_items(called, rest[0])
+            if called := scope.called(first):
+                return self.of_items(called, rest[0] if rest else WHOLE_ROW)
             if scope.frame and (holders := self.outputs.holders(scope.frame, first)):
                 return self._bare(holders, first)
         return Sources(has_more=True)
@@ -123,14 +123,14 @@ class ValueSources:
             return self.of_result(query.this, name)
         if isinstance(query, exp.SetOperation):
             return self._of_both_sides(query, name)
-        if name == _WHOLE_ROW or is_value_table(query):
-            return merged(self._selected(query, item, _WHOLE_ROW) for item in query.expressions)
+        if name == WHOLE_ROW or is_value_table(query):
+            return merged(self._selected(query, item, WHOLE_ROW) for item in query.expressions)
         if item := self.outputs.named(query, name):
             return self.of(item)
         return merged(self._selected(query, item, name) for item in self.outputs.stars_with(query, name))
 
     def _of_both_sides(self, operation: exp.SetOperation, name: str) -> Sources:
-        right_name = name if name == _WHOLE_ROW else self.outputs.on_the_right(operation, name)
+        right_name = name if name == WHOLE_ROW else self.outputs.on_the_right(operation, name)
         left = self.of_result(operation.this, name)
         if right_name is None:
             right = self._by_place(operation, name)
@@ -151,6 +151,6 @@ class ValueSources:
         starred = self.outputs.starred(select, item) if star_of(item) else None
         if starred is None or frame is None:
             return self.of(item)
-        if name != _WHOLE_ROW and isinstance(item, exp.Star):
+        if name != WHOLE_ROW and isinstance(item, exp.Star):
             return self._bare(self.outputs.holders(frame, name), name)
         return self.of_items(starred, name)
