@@ -11,6 +11,7 @@ from martflow.sql.edits import code_of, folded_code_of
         "SELECT TO_JSON_STRING(STRUCT(1 AS {}))",
         "SELECT 1 {}, 2",
         "SELECT {} FROM d.t",
+        "SELECT SUM(n) {} FROM d.t",
         "SELECT STRUCT<{} STRING>('x')",
         "SELECT CAST(x AS STRUCT<a INT64, {} ARRAY<INT64>>)",
         "SELECT CAST(TO_JSON_STRING((SELECT AS STRUCT 1 AS {})) AS STRING)",
@@ -20,7 +21,9 @@ from martflow.sql.edits import code_of, folded_code_of
         "CREATE TEMP FUNCTION {}(x INT64) AS (x); SELECT 1",
     ],
 )
-@pytest.mark.parametrize("name", ["Date", "Time", "Offset", "Row", "First", "Filter", "Temp", "Replace", "Plain"])
+@pytest.mark.parametrize(
+    "name", ["Date", "Time", "Offset", "Row", "First", "Filter", "Temp", "Replace", "Returns", "Plain"]
+)
 def test_the_case_of_a_name_is_part_of_the_code(sql, name):
     assert code_of(sql.format(name)) != code_of(sql.format(name.lower()))
 

@@ -34,20 +34,19 @@ FORMS = [
 
 @on_both_in_ci
 def test_each_form_gives_its_days_and_picks_them(bench):
-    rows, table = random_rows(random.Random(1), FIRST, 60), TableName(bench.project, "raw", "a")
+    rows, table = random_rows(random.Random(1), FIRST, 60), TableName(bench.project, bench.dataset, "a")
     cases = [(find_field(FIELDS, column), form, column) for column, form in FORMS]
     cases += [(SHARD_SUFFIX, "text:in_%Y%m%d", "shard"), (SHARD_SUFFIX, "", "iso")]
     ends = [(FIRST, LAST), (None, FIRST), (LAST, None), (None, None)]
-    with bench.folder.warehouse() as warehouse:
-        warehouse.append(table, FIELDS, rows)
-        for field, form, column in cases:
-            tests = ", ".join(
-                f"IFNULL({days_sql(field, form, column, *each)}, FALSE) AS t{n}" for n, each in enumerate(ends)
-            )
-            sql = f"SELECT {day_sql(field, form, column)} AS d, {tests} FROM `{table}` ORDER BY place"
-            for row, (day, *picked) in zip(rows, warehouse.query(Query(sql), Stop()).values, strict=True):
-                assert day == day_held(row[column], form), sql
-                assert picked == [bool(day) and (first or day) <= day <= (last or day) for first, last in ends], sql
+    bench.warehouse.append(table, FIELDS, rows)
+    for field, form, column in cases:
+        tests = ", ".join(
+            f"IFNULL({days_sql(field, form, column, *each)}, FALSE) AS t{n}" for n, each in enumerate(ends)
+        )
+        sql = f"SELECT {day_sql(field, form, column)} AS d, {tests} FROM `{table}` ORDER BY place"
+        for row, (day, *picked) in zip(rows, bench.warehouse.query(Query(sql), Stop()).values, strict=True):
+            assert day == day_held(row[column], form), sql
+            assert picked == [bool(day) and (first or day) <= day <= (last or day) for first, last in ends], sql
 
 
 @on_both_in_ci
@@ -59,11 +58,10 @@ def test_a_value_that_is_no_date_has_no_day(bench):
         for form in ("text:%Y%m%d", "unix:seconds", "unix:days")
     ]
     cases = [(Field("c", "STRING"), *each) for each in texts] + [(Field("c", "INT64"), *each) for each in numbers]
-    with bench.folder.warehouse() as warehouse:
-        for field, value, form in cases:
-            picked = f"IFNULL({days_sql(field, form, 'c', FIRST, None)}, FALSE)"
-            sql = f"SELECT {day_sql(field, form, 'c')} AS d, {picked} AS picked FROM UNNEST([{value}]) AS c"
-            assert tuple(warehouse.query(Query(sql), Stop()).values[0]) == (None, False), sql
+    for field, value, form in cases:
+        picked = f"IFNULL({days_sql(field, form, 'c', FIRST, None)}, FALSE)"
+        sql = f"SELECT {day_sql(field, form, 'c')} AS d, {picked} AS picked FROM UNNEST([{value}]) AS c"
+        assert tuple(bench.warehouse.query(Query(sql), Stop()).values[0]) == (None, False), sql
 
 
 @pytest.mark.parametrize(

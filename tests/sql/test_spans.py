@@ -162,7 +162,7 @@ def test_24_hours_reach_into_the_next_day_when_the_clocks_go_forward(run_date, l
         ("WITH x AS (FROM marts.q WHERE day = @run_date) SELECT * FROM marts.p LEFT JOIN x USING (day)", ANY),
         ("WITH unused AS (FROM marts.p) SELECT * FROM marts.p WHERE day = @run_date", (0, 0)),
         ("FROM marts.p WHERE day = (SELECT MAX(day) FROM marts.q WHERE day <= @run_date)", (-inf, 0)),
-        ("FROM UNNEST([@run_date, @run_date - 7]) AS d LEFT JOIN marts.p ON day = d", (-7, 0)),
+        ("SELECT * FROM UNNEST([@run_date, @run_date - 7]) AS d LEFT JOIN marts.p ON day = d", (-7, 0)),
         ("SELECT * FROM (SELECT * FROM marts.p ORDER BY day LIMIT 3) WHERE day = @run_date", ANY),
         ("SELECT * FROM (SELECT * REPLACE (day + 1 AS day) FROM marts.p) WHERE day = @run_date", (-1, -1)),
         ("SELECT * FROM (SELECT day, SUM(n) OVER (ORDER BY day) AS n FROM marts.p) WHERE day = @run_date", ANY),

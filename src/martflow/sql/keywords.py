@@ -18,8 +18,9 @@ _RESERVED = re.compile(
 _KEYWORD_BETWEEN = re.compile(
     r"\S+ \w+ (\(|['\"].*)"  # A call, or a literal such as DATE '2025-03-10'.
     r"|; DECLARE .*|CURRENT ROW .*|NULLS (FIRST|LAST) .*|WITH OFFSET .*|\d+ OFFSET \d+"
-    r"|(CREATE|REPLACE|OR) (REPLACE|TEMP|TEMPORARY) .*|(TEMP|TEMPORARY|AGGREGATE|TABLE) FUNCTION \w+"
-    r"|\) RETURNS \w+|RETURNS \w+ (AS|LANGUAGE)",
+    r"|OR REPLACE TEMP\w*|(CREATE|REPLACE) TEMP(ORARY)? (AGGREGATE|TABLE|FUNCTION)"
+    r"|(TEMP|TEMPORARY|AGGREGATE|TABLE) FUNCTION \w+"
+    r"|\) RETURNS (?!FROM|UNION|INTERSECT|EXCEPT|ORDER|LIMIT)\w+|RETURNS \w+ (AS|LANGUAGE)",
     re.DOTALL,
 )
 _WORDS = re.compile(r"[A-Za-z_]\w*(\s+\w+)*")
@@ -83,4 +84,4 @@ def _is_type(bracket: str, earlier: str, before: str, after: str) -> bool:
         return before == "AS"
     if bracket in ("types", "angles"):
         return after in (",", ")", ">")
-    return earlier == "DECLARE" and after in ("DEFAULT", ";")
+    return earlier == "DECLARE" and before not in ("AS", ",") and after in ("DEFAULT", ";")

@@ -56,7 +56,9 @@ class Outputs:
 
     def stars_with(self, select: exp.Expr, name: str) -> list[exp.Expr]:
         """The starred items of the SELECT list that may give this name."""
-        return [item for item in select.expressions if star_of(item) and _may_hold(self._of_item(select, item), name)]
+        stars = [(item, self._of_item(select, item)) for item in select.expressions if star_of(item)]
+        sure = [item for item, names in stars if name in names]
+        return sure or [item for item, names in stars if OTHERS in names and name not in _left_out(item)]
 
     def names(self, query: exp.Expr) -> list[str]:
         """In order. A column without a name has an empty one."""
@@ -68,7 +70,7 @@ class Outputs:
         return self._names[id(query)]
 
     def may_have(self, query: exp.Expr, name: str) -> bool:
-        return _may_hold(self.names(query), name)
+        return name in self.names(query) or OTHERS in self.names(query)
 
     def names_in(self, frame: Frame) -> list[str]:
         node = frame.node
@@ -113,7 +115,7 @@ class Outputs:
         frame, starred = self.scopes.from_clause(select), self.starred(select, item)
         if not frame or not starred:
             return [OTHERS]
-        left_out = {each.name.lower() for each in star.args.get("except_") or ()}
+        left_out = _left_out(item)
         return [name for name in self.names_in(frame if star is item else starred[0]) if name not in left_out]
 
 
@@ -126,8 +128,9 @@ def is_value_table(select: exp.Expr) -> bool:
     return select.args.get("kind") == "VALUE"
 
 
-def _may_hold(names: list[str], name: str) -> bool:
-    return name in names or OTHERS in names
+def _left_out(item: exp.Expr) -> set[str]:
+    star = star_of(item)
+    return {each.name.lower() for each in star.args.get("except_") or ()} if star else set()
 
 
 def _adds_names(query: exp.Expr) -> bool:
