@@ -38,7 +38,7 @@ def test_each_form_gives_its_days_and_picks_them(bench):
     cases = [(find_field(FIELDS, column), form, column) for column, form in FORMS]
     cases += [(SHARD_SUFFIX, "text:in_%Y%m%d", "shard"), (SHARD_SUFFIX, "", "iso")]
     ends = [(FIRST, LAST), (None, FIRST), (LAST, None), (None, None)]
-    bench.warehouse.append(table, FIELDS, rows)
+    bench.warehouse.append(table, [*FIELDS, Field("run_date", "DATE")], [{**row, "run_date": FIRST} for row in rows])
     for field, form, column in cases:
         tests = ", ".join(
             f"IFNULL({days_sql(field, form, column, *each)}, FALSE) AS t{n}" for n, each in enumerate(ends)

@@ -29,7 +29,8 @@ class Outputs:
         node = item.node
         if isinstance(node, exp.Table):
             cte = self.scopes.of(node).cte(node)
-            return cte.this if cte and isinstance(cte.this, exp.Query) else None
+            query: exp.Expr | None = cte.this if cte else None
+            return query
         if isinstance(node, exp.Subquery):
             return node.this if isinstance(node.this, exp.Query) else None
         if isinstance(node, exp.Unnest) and not node.args.get("offset") and isinstance(node.expressions[0], exp.Array):
