@@ -18,8 +18,9 @@ _RESERVED = re.compile(
 _KEYWORD_BETWEEN = re.compile(
     r"\S+ \w+ (\(|['\"].*)"  # A call, or a literal such as DATE '2025-03-10'.
     r"|; DECLARE .*|CURRENT ROW .*|NULLS (FIRST|LAST) .*|WITH OFFSET .*|\d+ OFFSET \d+"
-    r"|(CREATE|REPLACE|OR) (REPLACE|TEMP|TEMPORARY) .*|(TEMP|TEMPORARY|AGGREGATE|TABLE) FUNCTION \w+"
-    r"|\) RETURNS \w+|RETURNS \w+ (AS|LANGUAGE)",
+    r"|OR REPLACE TEMP\w*|(CREATE|REPLACE) TEMP(ORARY)? (AGGREGATE|TABLE|FUNCTION)"
+    r"|(TEMP|TEMPORARY|AGGREGATE|TABLE) FUNCTION \w+"
+    r"|\) RETURNS (?!FROM|UNION|INTERSECT|EXCEPT|ORDER|LIMIT)\w+|RETURNS \w+ (AS|LANGUAGE)",
     re.DOTALL,
 )
 _WORDS = re.compile(r"[A-Za-z_]\w*(\s+\w+)*")
@@ -74,9 +75,13 @@ def _places_of_types(words: Sequence[str]) -> Iterator[int]:
             brackets.append("angles")
         elif (word == ")" and len(brackets) > 1) or (word == ">" and brackets[-1] == "angles"):
             brackets.pop()
-        elif (
-            (brackets[-1] == "cast" and before == "AS")
-            or (brackets[-1] in ("types", "angles") and after in (",", ")", ">"))
-            or (earlier == "DECLARE" and after in ("DEFAULT", ";"))
-        ):
+        elif _is_type(brackets[-1], earlier, before, after):
             yield place
+
+
+def _is_type(bracket: str, earlier: str, before: str, after: str) -> bool:
+    if bracket == "cast":
+        return before == "AS"
+    if bracket in ("types", "angles"):
+        return after in (",", ")", ">")
+    return earlier == "DECLARE" and before not in ("AS", ",") and after in ("DEFAULT", ";")
