@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 from benchmarks.processes import martflow, measure, median
 from benchmarks.projects import layered_graph, write_project
 from martflow.catalogue.facts import DAYS, gather
-from martflow.planning.receipts import Stamp
+from martflow.state.receipts import Stamp
 from martflow.project.project import load_project
 from martflow.record.tables import EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.warehouse.connect import open_warehouse

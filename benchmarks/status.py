@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks.processes import martflow, measure, median
 from benchmarks.projects import layered_graph, one_row_query, write_project
-from martflow.planning.definitions import Definitions
-from martflow.planning.inputs import Inputs
-from martflow.planning.receipts import Receipt, Stamp
+from martflow.state.definitions import Definitions
+from martflow.state.inputs import Inputs
+from martflow.state.receipts import Receipt, Stamp
 from martflow.project.project import load_project
 from martflow.record.tables import FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.warehouse.connect import open_warehouse

@@ -4,6 +4,7 @@ import uuid
 from contextlib import contextmanager
 
 from martflow.planning.request import Permissions
+from martflow.run.increment_build import build_alone
 from martflow.run.mart_build import MartBuild
 from martflow.warehouse.ledger import read_ledger
 from martflow.warehouse.protocol import Query
@@ -44,9 +45,10 @@ class Bench:
         return mart
 
     def build(self, name, sql=None, settings=None, day=DAY, validate=None, stop=None, warehouse=None, **permissions):
-        mart, project = self.write(name, sql, settings), self.folder.load()
-        arguments = (project.settings, mart, day, Permissions(**permissions), stop or Stop(), validate)
-        return MartBuild(warehouse or self.warehouse, *arguments).run()
+        """Returns the count of rows. `validate` takes the staged rows."""
+        mart, check = self.write(name, sql, settings), validate and (lambda staged, _: validate(staged))
+        build = MartBuild(warehouse or self.warehouse, mart, stop or Stop(), Permissions(**permissions), check)
+        return build_alone(build, day)
 
     def rows(self, sql):
         return sorted(self.warehouse.query(Query(self.localised(sql)), Stop()).values, key=str)
@@ -54,6 +56,5 @@ class Bench:
     def dates(self, name):
         """In the mart's ledger."""
         mart = self.write(name)
-        return list(
-            read_ledger(self.warehouse, mart, mart.name, self.warehouse.describe(mart.name, Stop()), Stop()).versions
-        )
+        ledger = read_ledger(self.warehouse, mart, mart.name, self.warehouse.describe(mart.name, Stop()), Stop())
+        return sorted({each.run_date for each in ledger.history.receipts.values()})

@@ -1,20 +1,24 @@
-"""Carries out runs step by step without Prefect, so that a test can kill them and run others in between."""
+"""Carries out runs without Prefect, one task at a time, so that a test can kill them and run others in between."""
 
+import queue
 import random
 import threading
 import uuid
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 from martflow.planning.request import Permissions, Request
-from martflow.planning.scheduler import Scheduler
 from martflow.reporting.status import statuses
 from martflow.reporting.summary import Summary
-from martflow.run.holdings import Holdings
-from martflow.run.prepare import catch_up, prepare_run
+from martflow.run.accept import accept_dates
+from martflow.run.loop import Timing, carry_out
+from martflow.run.prepare import prepare_run
 from martflow.run.recording import open_record, take_stock, write_record
-from martflow.run.steps import Assignment, StepRun
+from martflow.run.standing import standing_of
+from martflow.run.stored import Stored
+from martflow.state.survey import Survey
 from martflow.warehouse.connect import open_warehouse
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
@@ -25,60 +29,94 @@ class Killed(BaseException):
 
 
 class Driven:
-    """One run. `on_request` is called before each request that a step sends to the warehouse."""
+    """One run, and the runner of its loop. `on_request` is called before each request that a task sends.
 
-    def __init__(self, site, request, rng, on_request=None):
-        self._site, self._rng, self._on_request, self._armed = site, rng, on_request, False
+    Once that has raised Killed, so does every later request, as no clean-up follows a real kill.
+    """
+
+    def __init__(self, site, request, rng, on_request=None, due=None):
+        self._site, self._request, self._rng, self._on_request, self._due = site, request, rng, on_request, due or {}
+        self._working_thread, self._is_killed = None, False
+        self._go, self._paused = threading.Semaphore(0), queue.SimpleQueue()
+        self._thread, self._has_ended = None, False
         self.summary = self.run = None
-        self._steps = self._carry_out(request)
+        self.started = []
+        """The label of each task, in order."""
 
     def step(self):
-        """False once it has ended."""
-        with suppress(Killed):
-            return next(self._steps, False)
-        return False
+        """Runs up to the next task. False once the run has ended."""
+        if self._has_ended:
+            return False
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._in_steps, daemon=True)
+            self._thread.start()
+        else:
+            self._go.release()
+        news = self._paused.get()
+        self._has_ended = news is not True
+        if isinstance(news, BaseException):
+            raise news
+        return news
 
     def finish(self):
+        if self._thread is None and not self._has_ended:
+            self._has_ended = True
+            self._carry_out()
         while self.step():
             pass
         return self
 
-    def _carry_out(self, request):
-        with prepare_run(request, partial(self._site.connect, hook=self._hook), Stop()) as run:
-            self.run, run.flow_run_id, current = run, str(uuid.uuid4()), run.passes[0]
-            while current:
-                record = open_record(run, list(current.days.values()), 1, "a test")
-                self._flush = partial(write_record, run, record)
-                yield from self._dispatch(current)
-                self._flush()
-                take_stock(run)
-                current = catch_up(run)
-        self.summary = Summary.of(run)
+    def _in_steps(self):
+        try:
+            self._carry_out()
+            self._paused.put(False)
+        except BaseException as error:
+            self._paused.put(error)
+
+    def _carry_out(self):
+        try:
+            with prepare_run(self._request, partial(self._site.connect, hook=self._hook), Stop()) as run:
+                self.run = run
+                if run.days:
+                    self._run_tasks(run)
+                else:
+                    run.standing = standing_of(run.stored, run.selected)
+            self.summary = Summary.of(run)
+        except Killed:
+            pass
+
+    def _run_tasks(self, run):
+        run.flow_run_id = str(uuid.uuid4())
+        self._flush = partial(write_record, run, open_record(run, 1, "a test"))
+        priority = {node: self._rng.random() for node in run.plan.steps}
+        carry_out(run, self, replace(Timing.of(run, self._due), slots=1, priority=priority))
+        self._flush()
+        take_stock(run)
+
+    def start(self, task, on_end):
+        if self._thread:
+            self._paused.put(True)
+            self._go.acquire()
+        self._working_thread = threading.current_thread()
+        self.run_within(task)
+        self._working_thread = None
+        if self._rng.random() < 0.1:
+            self._flush()
+        on_end()
+
+    def run_within(self, task):
+        self.started.append(task.label)
+        task.work(mock.Mock(exception=_raise_again))
 
     def _hook(self):
-        if self._armed and self._on_request and threading.current_thread() is threading.main_thread():
-            self._on_request()
-
-    def _dispatch(self, current):
-        linked = current.plan.linked
-        scheduler = Scheduler(linked, 1, {key: self._rng.random() for key in linked.steps})
-        while not scheduler.done:
-            turns = scheduler.next_turns()
-            assert turns, "the plan has a cycle"
-            for turn in turns:
-                yield True
-                node, run_date = linked.origins[turn.step.id]
-                day, self._armed = current.days[run_date], True
-                outcome = self._work(Assignment(day, day.plan.steps[node], turn.blocked_by))
-                self._armed = False
-                scheduler.finish(turn.step.id, turn.blocked_by or outcome.causes)
-                if self._rng.random() < 0.1:
-                    self._flush()
-
-    def _work(self, assignment):
-        outcome = StepRun(assignment, mock.Mock(exception=_raise_again), None, self._work).run()
-        assignment.day.progress.update(outcome)
-        return outcome
+        if self._is_killed:
+            raise Killed
+        if self._on_request and threading.current_thread() is self._working_thread:
+            try:
+                self._on_request()
+            except Killed:
+                self._is_killed = True
+                raise
 
 
 def _raise_again(*_):
@@ -134,10 +172,10 @@ class Site:
             self.folder.write({f"data/raw/{name}.csv": text})
         return self
 
-    def start(self, first=None, last=None, on_request=None, **asked):
+    def start(self, first=None, last=None, on_request=None, due=None, **asked):
         flags = {name: asked.pop(name) for name in ("allow_rollback", "full_refresh", "reapply") if name in asked}
         request = Request(root=self.folder.root, first=first, last=last, permissions=Permissions(**flags), **asked)
-        return Driven(self, request, self._rng, on_request)
+        return Driven(self, request, self._rng, on_request, due)
 
     def run(self, *dates, **asked):
         return self.start(*dates, **asked).finish().summary
@@ -150,8 +188,14 @@ class Site:
 
     def status(self, target=None):
         with self.opened(target) as (project, warehouse):
-            found = statuses(Holdings(project, warehouse, Stop()).survey(project.marts), project.marts)
+            found = statuses(project, Survey(Stored(project, warehouse, target, Stop())).states(project.marts))
         return {node.removeprefix(self.prefix): each for node, each in found.items()}
+
+    def accept(self, *names):
+        with self.opened() as (project, warehouse):
+            selected = [self.prefix + name for name in names] or project.marts
+            accepted = accept_dates(Stored(project, warehouse, None, Stop()), selected, dry_run=False)
+        return {node.removeprefix(self.prefix): days for node, days in accepted.items()}
 
     def rows(self, sql, target=None):
         with self.opened(target) as (_, warehouse):

@@ -7,6 +7,7 @@ LAYERS = [
     {"sql"},
     {"modes"},
     {"project"},
+    {"state"},
     {"planning"},
     {"warehouse"},
     {"validation", "record"},

@@ -6,12 +6,12 @@ import pytest
 
 from martflow.alerts import messages, slack
 from martflow.alerts.alert import Alert, Origin
-from martflow.planning.definitions import Definitions
+from martflow.state.definitions import Definitions
 from martflow.planning.faults import Evidence
-from martflow.planning.inputs import Inputs
+from martflow.state.inputs import Inputs
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.plan import Adjustments, make_plan
-from martflow.planning.receipts import Holding
+from martflow.state.receipts import Holding
 from martflow.planning.request import Request
 from martflow.planning.staleness import Survey
 from martflow.project.nodes import Kind

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from martflow.planning.definitions import own_definition
+from martflow.state.definitions import own_definition
 from martflow.planning.resume import definition_hash
 from martflow.project.columns import ColumnLineage
 from martflow.review.look_alikes import look_alikes

@@ -2,13 +2,13 @@
 
 from datetime import UTC, date, datetime, timedelta
 
-from martflow.planning.definitions import Definitions
+from martflow.state.definitions import Definitions
 from martflow.planning.faults import Evidence
-from martflow.planning.inputs import Inputs
+from martflow.state.inputs import Inputs
 from martflow.planning.outcomes import Status
 from martflow.planning.planner import Stored, plan_run
 from martflow.planning.previous_runs import Attempt, PreviousRuns
-from martflow.planning.receipts import Holding
+from martflow.state.receipts import Holding
 from martflow.planning.request import Request
 from martflow.planning.resume import definition_hash
 from martflow.planning.staleness import Survey

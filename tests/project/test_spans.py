@@ -4,8 +4,8 @@ from math import inf
 
 import pytest
 
-from martflow.planning.definitions import own_definition
-from martflow.planning.inputs import Inputs
+from martflow.state.definitions import own_definition
+from martflow.state.inputs import Inputs
 from martflow.sql.column_order import order_use
 from martflow.sql.names import TableName
 from martflow.sql.references import analyse

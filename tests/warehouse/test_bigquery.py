@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 from google.cloud import bigquery
 
-from martflow.planning.receipts import Flag, Stamp
+from martflow.state.receipts import Flag, Stamp
 from martflow.planning.request import Permissions
 from martflow.problems import WarehouseError
 from martflow.run.mart_build import MartBuild

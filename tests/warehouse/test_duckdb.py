@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from martflow.planning.receipts import Stamp
+from martflow.state.receipts import Stamp
 from martflow.problems import WarehouseError
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop, StoppedError, TimedOutError

@@ -13,7 +13,7 @@ from decimal import Decimal
 import pytest
 from ruamel.yaml import YAML
 
-from martflow.planning.receipts import Stamp
+from martflow.state.receipts import Stamp
 from martflow.problems import WarehouseError
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName

@@ -9,7 +9,9 @@ from martflow.alerts.incidents import DEADLINE, FAILURE, Cause
 from martflow.planning.deadlines import News, Notice
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.request import Request
+from martflow.project.calendar import date_spans
 from martflow.project.project import Project
+from martflow.reporting.advice import choices
 from martflow.reporting.commands import command_for
 from martflow.reporting.summary import Entry, Summary
 
@@ -59,6 +61,15 @@ def caution(project: Project, outcome: Outcome, run_date: date) -> Alert:
     kind = "waiver" if outcome.status == Status.WAIVED else "warning"
     headline = f"{kind.capitalize()} for {run_date}: {_who(project, outcome.id)}. Nothing is held back."
     return Alert(kind, headline, outcome.message, node=outcome.id, owner=project.owner(outcome.id))
+
+
+def decision(summary: Summary, node: str) -> Alert:
+    project, status = summary.project, summary.marts[node]
+    headline = f"{_who(project, node)} needs a decision on {date_spans(status.undecided)}."
+    detail = "\n".join(status.faults + status.notes)
+    return Alert(
+        "warning", headline, detail, choices({node: status}, summary.fresh_request, project), node, project.owner(node)
+    )
 
 
 def deadline(project: Project, notice: Notice, run_date: date, advice: Sequence[tuple[str, str]] = ()) -> Alert:

@@ -15,9 +15,10 @@ from martflow.record.recent import PastDates, recent_outcomes
 from martflow.record.sandbox import record_of
 from martflow.reporting.status import MartStatus, statuses
 from martflow.review.sources import LiveSources, LocalSources
-from martflow.run.holdings import Holdings
+from martflow.run.stored import Stored
 from martflow.sql.fields import of_fields
 from martflow.sql.types import UNKNOWN
+from martflow.state.survey import Survey
 from martflow.warehouse.protocol import TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
 
@@ -50,7 +51,7 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
     latest = record_of(project, warehouse, stop).latest_date(settings.latest_date(now))
     dates = _dates(latest, settings.run_date(now)) if latest else []
     past = _past(project, warehouse, dates) if dates else {}
-    marts = statuses(Holdings(project, warehouse, stop).survey(project.marts), project.marts)
+    marts = statuses(project, Survey(Stored(project, warehouse, target, stop)).states(project.marts))
 
     if settings.find_target(target).warehouse == "bigquery":
         tables = _described(project, warehouse, list(project.tables))

@@ -29,8 +29,7 @@ _MOST_ACTIVITIES = 12
 
 @contextmanager
 def showing_progress(output: Console, run: Run) -> Iterator[None]:
-    for day in run.days:
-        day.progress.listen(partial(_print_date if run.request.has_many_dates else _print_node, output, day))
+    run.listen(partial(_print_date if run.request.has_many_dates else _print_node, output))
     rate = 1 if run.request.has_many_dates else 4
     live = Live(
         console=output,

@@ -16,12 +16,13 @@ from martflow.problems import counted
 from martflow.project.calendar import date_spans
 from martflow.project.changes import is_under_git
 from martflow.reporting.nodes import NODES
+from martflow.reporting.plan import cautions_of, planned_marts
 from martflow.reporting.summary import Summary
 from martflow.reporting.terminal import summary_lines
 from martflow.run.cost import estimated_bytes
 from martflow.run.prepare import prepare_run
 from martflow.run.signals import Signals
-from martflow.run.standing import Standing
+from martflow.run.standing import standing_of
 from martflow.run.state import Run
 
 
@@ -42,14 +43,12 @@ def carry_out(request: Request, dry_run: bool, as_json: bool) -> int:
                 caller = Caller(signals, lambda text: output.print(plain(text, "dim")), server, leave_at_once.set)
                 address = run_flow(run, caller)
         else:
-            run.standing = Standing(run.passes[0].stored.survey)
-    summary = Summary.of(run)
-    print_lines(output, summary_lines(summary))
+            run.standing = standing_of(run.stored, run.selected)
+    summary, links = Summary.of(run), []
     if run.flow_run_id:
-        where = f"In the Prefect UI: {address}" if address else "`martflow ui` shows this run."
-        output.print(plain(where, "dim"))
-        if summary.root_causes:
-            output.print(plain(f"Its artifact {NODES} lists every node, as does --json.", "dim"))
+        links.append(f"In the Prefect UI: {address}" if address else "`martflow ui` shows this run.")
+        links += [f"Its artifact {NODES} lists every node, as does --json."] if summary.root_causes else []
+    print_lines(output, summary_lines(summary, links))
     if as_json:
         print_json(summary.to_json() | planned)
     return signals.exit_code if signals.received else OK if summary.result == "succeeded" else FAILED
@@ -57,7 +56,7 @@ def carry_out(request: Request, dry_run: bool, as_json: bool) -> int:
 
 def _print_plan(output: Console, run: Run, with_cost: bool) -> dict[str, object]:
     """Returns it for the JSON."""
-    request, timetable = run.request, run.passes[0].plan.timetable
+    request = run.request
     if run.project.settings.find_target(run.target).protected and not is_under_git(request.root):
         output.print(plain(f"warning: outside a git repository, nothing protects the target {run.target}.", "yellow"))
     if not request.has_many_dates:
@@ -65,18 +64,16 @@ def _print_plan(output: Console, run: Run, with_cost: bool) -> dict[str, object]
         return {}
     what = "Repair" if request.repair else f"Backfill of {request.first} to {request.last}"
     output.print(plain(f"{what} on the target {run.target}:{'' if run.days else ' nothing to build.'}", "bold"))
-    plan, costs = [], estimated_bytes(run, timetable) if with_cost else {}
-    for node, days in timetable.dates.items():
-        if node in run.project.marts:
-            how, drops_rows = timetable.how(node), node in timetable.restarted
-            plan.append({"id": node, "dates": days, "how": how, "drops_rows": drops_rows, "bytes": costs.get(node)})
-            dates = f"{counted(len(days), 'date')} {how}" if run.project.keeps_history(node) or len(days) > 1 else how
-            drops = ", after dropping its rows" if drops_rows else ""
-            cost = f", about {in_bytes(costs[node])}" if node in costs else ""
-            output.print(plain(f"  {run.project.label(node)}: {dates} ({date_spans(days) or 'none due'}){drops}{cost}"))
+    plan, costs, cautions = planned_marts(run), estimated_bytes(run) if with_cost else {}, cautions_of(run)
+    for each in plan:
+        is_by_date = run.project.keeps_history(each.id)
+        dates = f"{counted(len(each.dates), 'date')} {each.how}" if is_by_date else each.how
+        drops = ", after dropping its rows" if each.drops_rows else ""
+        cost = f", about {in_bytes(costs[each.id])}" if each.id in costs else ""
+        output.print(plain(f"  {run.project.label(each.id)}: {dates} ({date_spans(each.dates)}){drops}{cost}"))
     if costs:
         output.print(
             plain(f"Their queries would read about {in_bytes(sum(costs.values()))}, apart from any that show no size.")
         )
-    print_lines(output, ((f"warning: {caution}", "yellow") for caution in timetable.cautions))
-    return {"plan": plan, "cautions": timetable.cautions}
+    print_lines(output, ((f"warning: {caution}", "yellow") for caution in cautions))
+    return {"plan": [each._asdict() | {"bytes": costs.get(each.id)} for each in plan], "cautions": cautions}

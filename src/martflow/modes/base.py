@@ -3,17 +3,44 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, ClassVar, Protocol
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 from martflow.modes.grain import DAYS, Grain
 from martflow.problems import Location, Problem, WarehouseError
 from martflow.sql.fields import Field
-from martflow.sql.names import TableName
+from martflow.sql.names import TableName, quoted
 from martflow.sql.references import AnalysedSql
 
 STAGED = "{staged}"
-"""Stands for the staged table in the condition that `Mode.replaced` gives."""
+"""Stands for the staged table in a statement's condition."""
+
+
+class Shape(Enum):
+    VIRTUAL = auto()
+    """It stores no rows."""
+    WHOLE = auto()
+    """Each build replaces all its rows."""
+    PARTITIONED = auto()
+    """Each day or month can be replaced, and the others stay as they were."""
+    CUMULATIVE = auto()
+    """Each date changes the rows that earlier dates left."""
+
+
+class Delete(NamedTuple):
+    """Removes the stored rows, called `t`, that meet a condition."""
+
+    condition: str = "TRUE"
+
+
+class Insert(NamedTuple):
+    """Adds the staged rows, called `s`, that meet a condition."""
+
+    condition: str = "TRUE"
+
+
+Statement = Delete | Insert
 
 
 class ModeSettings(Protocol):
@@ -25,9 +52,6 @@ class ModeSettings(Protocol):
     def partition_grain(self) -> str: ...
     @property
     def unique_key(self) -> Sequence[str]: ...
-    @property
-    def require_previous_date(self) -> bool: ...
-    def is_due(self, run_date: date) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -53,6 +77,8 @@ class NewRows:
     whereabouts: str
     select: Callable[[str], list[tuple[Any, ...]]]
     stored: StoredRows | None
+    partitions: Sequence[date] = ()
+    """Those that are to be written, each by its first day. A past date writes only some of its window."""
 
     def refusal(self, message: str) -> WarehouseError:
         return WarehouseError(message, self.at)
@@ -78,31 +104,35 @@ class Mode:
     """The settings that it cannot do without."""
     own_settings: ClassVar[tuple[str, ...]] = ()
     """Those that do nothing in any other mode."""
-    stores_rows: ClassVar[bool] = True
     is_incremental: ClassVar[bool] = False
     """A run replaces only some of the rows."""
-    keeps_dates_apart: ClassVar[bool] = False
-    """Writing one date leaves the others as they were, so any date can be built at any time."""
+
+    @property
+    def shape(self) -> Shape:
+        return Shape.CUMULATIVE if self.reads_itself else Shape.WHOLE
+
+    @property
+    def stores_rows(self) -> bool:
+        return self.shape is not Shape.VIRTUAL
 
     @property
     def keeps_history(self) -> bool:
         """Its table holds what earlier dates brought, and has a ledger of them."""
-        return self.is_incremental or self.reads_itself
+        return self.shape in (Shape.PARTITIONED, Shape.CUMULATIVE)
+
+    @property
+    def is_partitioned(self) -> bool:
+        return self.shape is Shape.PARTITIONED
 
     @property
     def carries_over(self) -> bool:
         """What a date leaves depends on what the dates before it left."""
-        return self.reads_itself or (self.is_incremental and not self.keeps_dates_apart)
+        return self.reads_itself or self.shape is Shape.CUMULATIVE
 
     @property
     def takes_each_date_once(self) -> bool:
         """It keeps no earlier state of its rows, so building a date again would count it twice."""
-        return self.reads_itself and not self.keeps_dates_apart
-
-    @property
-    def overlap(self) -> int:
-        """How many days one date's rows share with the next date's."""
-        return 0
+        return self.reads_itself and self.shape is Shape.CUMULATIVE
 
     @property
     def grain(self) -> Grain:
@@ -111,10 +141,6 @@ class Mode:
     def days_of(self, run_date: date) -> tuple[date, date]:
         """The first and the last day whose rows that date brings."""
         return run_date, run_date
-
-    def covered_by(self, run_date: date) -> list[date]:
-        """The earlier dates whose rows it brings in too."""
-        return []
 
     @property
     def stamp(self) -> str:
@@ -129,17 +155,21 @@ class Mode:
     def refused_sql(self, name: TableName, path: str, analysed: AnalysedSql) -> Iterator[Problem]:
         return iter(())
 
-    def needed_date(self, run_date: date) -> date | None:
-        """An earlier date without which this one must not be built."""
-        return None
-
     def visible_own_rows(self, fields: Sequence[Field], run_date: date, zone: ZoneInfo, at: Location) -> str | None:
         """For a mart that reads itself: a condition on its rows, as `own`, if it must not see them all."""
         return None
 
-    def replaced(self, new: NewRows) -> str:
-        """A condition on the stored rows, as `t`: those that the new ones replace. Raises to refuse them."""
-        return "TRUE"
+    def statements(self, new: NewRows) -> list[Statement]:
+        """Those that put the new rows into the table, in one transaction. Raises to refuse the rows."""
+        return [Delete(), Insert()]
+
+    def combined(self, tables: Sequence[TableName]) -> str:
+        """For a cumulative mart: a query of what these staged rows, taken in one after another, leave."""
+        return f"SELECT * FROM {quoted(tables[-1])}"
+
+    def leaves_old_rows(self, new: NewRows) -> bool:
+        """For a cumulative mart whose every date has been staged again: whether any stored row would stay."""
+        return False
 
     def checks(self, new: NewRows) -> list[Check]:
         return []
@@ -147,7 +177,3 @@ class Mode:
     def billed_in_full(self, fields: Sequence[Field], is_partitioned: bool) -> Sequence[str]:
         """The stored columns that each date reads in every row, beyond what its query does."""
         return ()
-
-    def emptied(self, new: NewRows, own_date_too: bool) -> list[date]:
-        """The days that have rows, and would be left with none."""
-        return []

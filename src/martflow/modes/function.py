@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from martflow.modes.base import Mode
+from martflow.modes.base import Mode, Shape
 from martflow.problems import Problem
 from martflow.sql.names import TableName
 from martflow.sql.references import RUN_DATE, AnalysedSql
@@ -10,7 +10,10 @@ from martflow.sql.references import RUN_DATE, AnalysedSql
 
 class FunctionMode(Mode):
     name = "function"
-    stores_rows = False
+
+    @property
+    def shape(self) -> Shape:
+        return Shape.VIRTUAL
 
     def refused_sql(self, name: TableName, path: str, analysed: AnalysedSql) -> Iterator[Problem]:
         if location := analysed.parameters.get(RUN_DATE):

@@ -2,31 +2,55 @@
 
 from collections.abc import Sequence
 
-from martflow.modes.base import STAGED, Check, Mode, NewRows, StoredRows
+from martflow.modes.base import STAGED, Check, Delete, Insert, Mode, NewRows, Shape, Statement, StoredRows
 from martflow.problems import WarehouseError, counted, did_you_mean
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
-from martflow.sql.names import quoted
+from martflow.sql.names import TableName, quoted
 
 _MOST_RANGES = 120
 
 
 class Merge(Mode):
     name = "merge"
-    needs = own_settings = ("unique_key",)
+    needs = ("unique_key",)
+    own_settings = ("unique_key", "look_back_days", "look_ahead_days")
     is_incremental = True
 
-    def replaced(self, new: NewRows) -> str:
+    @property
+    def shape(self) -> Shape:
+        return Shape.CUMULATIVE
+
+    def statements(self, new: NewRows) -> list[Statement]:
         key = self.settings.unique_key
         if unknown := next((name for name in key if not find_field(new.fields, name)), None):
             hint = did_you_mean(unknown, [each.name for each in new.fields])
             raise new.refusal(f"unique_key: there is no column {unknown}.{hint}")
-        return f"{self._partitions(new)} AND EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {self._same_key})"
+        has_new_row = f"EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {self._same_key})"
+        return [Delete(f"{self._partitions(new)} AND {has_new_row}"), Insert()]
+
+    def combined(self, tables: Sequence[TableName]) -> str:
+        """Each key keeps its last row. A key that one table has twice keeps both, for the check to refuse."""
+        turns = (f"SELECT *, {turn} AS martflow_turn FROM {quoted(table)}" for turn, table in enumerate(tables))
+        key = ", ".join(f"TO_JSON_STRING({column})" for column in self._columns)
+        return (
+            f"SELECT * EXCEPT (martflow_turn) FROM ({' UNION ALL '.join(turns)}) AS s WHERE TRUE "
+            f"QUALIFY s.martflow_turn = MAX(s.martflow_turn) OVER (PARTITION BY {key})"
+        )
+
+    def leaves_old_rows(self, new: NewRows) -> bool:
+        if new.stored is None or not self._has_key(new.stored):
+            return True
+        has_new_row = f"EXISTS (SELECT 1 FROM {quoted(new.table)} AS s WHERE {self._same_key})"
+        where = f"{days.any_partition(new.stored.required_filter, 't')} AND NOT {has_new_row}"
+        return bool(new.select(f"SELECT 1 FROM {quoted(new.stored.table)} AS t WHERE {where} LIMIT 1"))
+
+    def _has_key(self, stored: StoredRows) -> bool:
+        return all(find_field(stored.fields, name) for name in self.settings.unique_key)
 
     def checks(self, new: NewRows) -> list[Check]:
         stored = new.stored
-        has_key = stored and all(find_field(stored.fields, name) for name in self.settings.unique_key)
-        return [self._bad_keys(new), *([self._replaces_many(new, stored)] if stored and has_key else [])]
+        return [self._bad_keys(new), *([self._replaces_many(new, stored)] if stored and self._has_key(stored) else [])]
 
     def billed_in_full(self, fields: Sequence[Field], is_partitioned: bool) -> Sequence[str]:
         """BigQuery bills a DELETE for every column of the partitions that it changes."""

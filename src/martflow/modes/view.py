@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from martflow.modes.base import Mode
+from martflow.modes.base import Mode, Shape
 from martflow.problems import Location, Problem
 from martflow.sql.names import TableName
 from martflow.sql.references import RUN_DATE, AnalysedSql
@@ -10,7 +10,10 @@ from martflow.sql.references import RUN_DATE, AnalysedSql
 
 class View(Mode):
     name = "view"
-    stores_rows = False
+
+    @property
+    def shape(self) -> Shape:
+        return Shape.VIRTUAL
 
     @classmethod
     def refused_settings(cls, given: set[str]) -> Iterator[tuple[str, str]]:

@@ -1,16 +1,12 @@
-"""Submits a Prefect task for each step when the scheduler gives it its turn.
-
-Submitting everything up front would park a thread in every `wait_for`, and one late source would starve the rest.
-"""
+"""Runs each task of a run's loop as a Prefect task."""
 
 import logging
-import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
-from queue import SimpleQueue
+from itertools import count
 from typing import Any
 
 from prefect import allow_failure, get_run_logger, task
@@ -25,14 +21,13 @@ from martflow.orchestration.current import current_run, is_suspended
 from martflow.orchestration.outbox import Outbox
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.pacing import Pacer
-from martflow.planning.plan import dated
-from martflow.planning.scheduler import Scheduler, Turn
+from martflow.planning.progress import Activity
 from martflow.project.nodes import Kind
 from martflow.project.settings import Settings
 from martflow.reporting.nodes import task_message
 from martflow.reporting.validation import validation_card, validation_page
-from martflow.run.state import Pass, Run
-from martflow.run.steps import Assignment, StepRun
+from martflow.run.loop import Task, Timing, carry_out
+from martflow.run.state import Day, Run
 from martflow.warehouse.stop import StoppedError
 
 # Tasks take only a name: Prefect walks every parameter, which for a whole project costs more than the task.
@@ -52,8 +47,8 @@ _STATES: dict[Status, Callable[..., State[Any]]] = {
 }
 
 
-def _run_step(key: str, label: str) -> State[Any]:
-    outcome, message = _dispatcher.get().work(key, label)
+def _run_step(key: int, label: str) -> State[Any]:
+    outcome, message = _dispatcher.get().work(key)
     # A blocked mart is no news: with the log set to errors, only the causes show.
     is_error = outcome.status == Status.FAILED or outcome.is_root_cause
     is_odd = outcome.status == Status.WAIVED or outcome.has_warnings
@@ -80,127 +75,63 @@ def _has_result(future: PrefectConcurrentFuture[Any]) -> bool:
 
 
 class Dispatcher:
-    """Only the thread of `run` touches the scheduler. Tasks reach it through the inbox."""
-
-    def __init__(self, run: Run, current: Pass, priority: Mapping[str, float], outbox: Outbox) -> None:
-        plan, self._outbox = current.plan.linked, outbox
-        self._run, self._days, self._origins = run, current.days, dict(plan.origins)
-        self._scheduler = Scheduler(plan, run.concurrency, priority)
-        self._causes: dict[str, tuple[str, ...]] = {}
-        """For each blocked step, the keys of its root causes."""
-        self._probe_pacer = Pacer(self._run.project.settings.probes_per_minute)
-        self._task_pacer = task_pacer(self._run.project.settings)
-        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._assignments: dict[str, Assignment] = {}
+    def __init__(self, run: Run, outbox: Outbox) -> None:
+        self._run, self._outbox = run, outbox
+        self._task_pacer = task_pacer(run.project.settings)
+        self._keys, self._tasks = count(), dict[int, Task]()
         self._futures: dict[str, PrefectConcurrentFuture[Any]] = {}
-        self._children_to_come = {key: len(children) for key, children in plan.graph.children.items()}
-        self._unfinished: set[str] = set()
-        self._slot_granted: dict[str, threading.Event] = {}
 
-    def run(self) -> None:
-        token, stop = _dispatcher.set(self), self._run.stop
+    def run(self, timing: Timing) -> None:
+        self._run.listen(self._show_findings)
+        token = _dispatcher.set(self)
         try:
-            while not self._scheduler.done and not stop.requested:
-                for turn in self._scheduler.next_turns():
-                    self._start(turn)
-                # Every running task ends when the run is stopped, so a message always comes.
-                self._inbox.get()()
-        except BaseException:
-            stop.request()
-            raise
+            carry_out(self._run, self, timing)
         finally:
-            for granted in list(self._slot_granted.values()):
-                granted.set()
-            while self._unfinished:
-                self._inbox.get()()
             _dispatcher.reset(token)
 
-    def work(self, key: str, label: str) -> tuple[Outcome, str]:
-        """Runs in the task's thread. Also returns the task's message."""
-        assignment = self._assignments[key]
-        day = assignment.day
-        outcome = StepRun(assignment, get_run_logger(), partial(self._await_next_probe, key), self._run_inner).run()
-        day.progress.update(outcome)
-        if outcome.findings:
-            attempt = f" (attempt {count})" if (count := current_run().run_count) > 1 else ""
-            artifact = Artifact(artifact_key(day.project.label(outcome.id)), validation_card(day, outcome) + attempt)
-            self._outbox.put(artifact, "the artifacts", lambda: artifact.write(validation_page(day, outcome)))
-        return outcome, task_message(day.project, label, outcome)
+    def start(self, task: Task, on_end: Callable[[], None]) -> None:
+        key, parents = self._admit(task), [self._futures[parent] for parent in task.step.parents]
+        # allow_failure does not accept a crashed parent. Dropping its edge lets the child still end Blocked.
+        edges = [allow_failure(each) for each in parents if _has_result(each)]
+        future = _TASKS[task.step.kind].submit(key, task.label, wait_for=edges)  # type: ignore[call-overload]
+        self._futures[task.step.id] = future
 
-    def _assign(self, assignment: Assignment) -> tuple[str, str]:
-        """The task's key, and its name, once Prefect can take one more task."""
+        context = copy_context()
+
+        def ended(_: object) -> None:
+            try:
+                context.run(self._stop_if_refused, key)
+            finally:
+                on_end()
+
+        future.add_done_callback(ended)
+
+    def run_within(self, task: Task) -> None:
+        key = self._admit(task)
+        _TASKS[task.step.kind](key, task.label, return_state=True)
+        self._stop_if_refused(key)
+
+    def work(self, key: int) -> tuple[Outcome, str]:
+        """Runs in the task's thread. Also returns the task's message."""
+        task = self._tasks.pop(key)
+        outcome = task.work(get_run_logger())
+        return outcome, task_message(self._run.project, task.label, outcome)
+
+    def _admit(self, task: Task) -> int:
+        """Its key, once Prefect can take one more task."""
         if self._task_pacer:
             with suppress(StoppedError):
                 self._run.stop.sleep(self._task_pacer.reserve(time.monotonic()) - time.monotonic())
-        day, node = assignment.day, assignment.step.id
-        key = dated(node, day.run_date)
-        self._origins[key] = (node, day.run_date)  # A mart's own suite is no step of the plan, yet can be a cause.
-        self._assignments[key] = assignment
-        self._run.submitted += 1
-        return key, day.project.label(key if len(self._days) > 1 else node)
+        self._tasks[key := next(self._keys)] = task
+        return key
 
-    def _run_inner(self, assignment: Assignment) -> Outcome:
-        key, label = self._assign(assignment)
-        _TASKS[assignment.step.kind](key, label, return_state=True)
-        return self._outcome(key)
+    def _stop_if_refused(self, key: int) -> None:
+        """Prefect refuses to start a task of a run that has been suspended."""
+        if self._tasks.pop(key, None) and is_suspended():
+            self._run.stop.request()
 
-    def _start(self, turn: Turn) -> None:
-        key = turn.step.id
-        if key in self._unfinished:
-            self._slot_granted.pop(key).set()
-            return
-        node, run_date = self._origins[key]
-        day, self._causes[key] = self._days[run_date], turn.blocked_by
-        # A cause of the same date goes by its plain id.
-        causes = tuple(
-            name if on == run_date else dated(name, on) for name, on in map(self._origins.__getitem__, turn.blocked_by)
-        )
-        arguments = self._assign(Assignment(day, day.plan.steps[node], causes))
-        parents = [self._futures[parent] for parent in turn.step.parents]
-        # allow_failure does not accept a crashed parent. Dropping its edge lets the child still end Blocked.
-        edges = [allow_failure(each) for each in parents if _has_result(each)]
-        future = _TASKS[turn.step.kind].submit(*arguments, wait_for=edges)  # type: ignore[call-overload]
-        self._futures[key] = future
-        self._unfinished.add(key)
-        future.add_done_callback(lambda _: self._inbox.put(partial(self._finish, key)))
-        for parent in turn.step.parents:
-            self._children_to_come[parent] -= 1
-            self._release(parent)
-
-    def _finish(self, key: str) -> None:
-        self._unfinished.remove(key)
-        own = [dated(cause, self._origins[key][1]) for cause in self._outcome(key).causes]
-        self._scheduler.finish(key, self._causes.pop(key) or own)
-        self._release(key)
-
-    def _release(self, key: str) -> None:
-        """A future holds its task's state and context, which add up over a long backfill."""
-        if self._children_to_come[key] == 0:
-            del self._futures[key]
-
-    def _outcome(self, key: str) -> Outcome:
-        assignment = self._assignments.pop(key)
-        step, progress = assignment.step, assignment.day.progress
-        outcome = progress.outcome(step.id)
-        if outcome is None:
-            if is_suspended():  # Prefect then refuses to start a task.
-                self._run.stop.request()
-            ending = (
-                (Status.CANCELLED, "the run was stopped.")
-                if self._run.stop.requested
-                else (Status.FAILED, "its Prefect task crashed.")
-            )
-            outcome = Outcome(step.id, step.kind, *ending, ended_at=self._run.now())
-            progress.update(outcome)
-        return outcome
-
-    def _await_next_probe(self, key: str, poll: float, latest: float) -> None:
-        stop = self._run.stop
-        self._inbox.put(partial(self._scheduler.pause, key))
-        stop.sleep(min(poll, latest - time.monotonic()))
-        stop.sleep(self._probe_pacer.reserve(time.monotonic(), latest) - time.monotonic())
-        granted = self._slot_granted[key] = threading.Event()
-        stop.check()
-        self._inbox.put(partial(self._scheduler.request_turn, key))
-        granted.wait()
-        stop.check()
+    def _show_findings(self, day: Day, change: Activity | Outcome) -> None:
+        if isinstance(change, Outcome) and change.findings:
+            attempt = f" (attempt {number})" if (number := current_run().run_count) > 1 else ""
+            artifact = Artifact(artifact_key(day.project.label(change.id)), validation_card(day, change) + attempt)
+            self._outbox.put(artifact, "the artifacts", lambda: artifact.write(validation_page(day, change)))

@@ -32,14 +32,14 @@ from martflow.orchestration.recording import recorded
 from martflow.orchestration.results_topic import publishing_results
 from martflow.orchestration.shield import shielded
 from martflow.orchestration.showing import shown, tidy_logs
-from martflow.planning.priority import expected_seconds, priorities
 from martflow.planning.request import Request
 from martflow.problems import CannotStartError, cut, listed
 from martflow.project.names import BACKFILL, BUILD
 from martflow.project.settings import load_settings, project_root
 from martflow.reporting.summary import Summary
-from martflow.run.prepare import catch_up, prepare_run
-from martflow.run.state import Pass, Run
+from martflow.run.loop import Timing
+from martflow.run.prepare import prepare_run
+from martflow.run.state import Run
 from martflow.warehouse.stop import Stop
 
 # A deployed run has nobody waiting at a terminal, and without its final state it would be taken for crashed.
@@ -186,10 +186,7 @@ def _build(prepared: AbstractContextManager[Run], outbox: Outbox, stop: Stop) ->
     with outbox:
         try:
             with prepared as run, alerting(run, outbox) as announcer, shown(run, outbox):
-                current: Pass | None = run.passes[0]
-                while current:
-                    _run_pass(run, current, announcer, outbox)
-                    current = catch_up(run)
+                _run_tasks(run, announcer, outbox)
         except CannotStartError as error:
             tell_not_started(str(error))
             failure = "The backfill did not go through" if "last_date" in flow_run.parameters else "Nothing was built"
@@ -204,26 +201,15 @@ def _build(prepared: AbstractContextManager[Run], outbox: Outbox, stop: Stop) ->
     return Failed(message=f"{REPORTED} {summary.verdict}")
 
 
-def _run_pass(run: Run, current: Pass, announcer: Announcer | None, outbox: Outbox) -> None:
-    days, linked = list(current.days.values()), current.plan.linked
-    watching: AbstractContextManager[None] = nullcontext()
-    if run.request.has_many_dates:
-        # Earliest date first, so that the range fills in from its start.
-        priority = {key: -float(day.toordinal()) for key, (_, day) in linked.origins.items()}
-    else:
-        due = due_times(days[0], flow_run.scheduled_start_time)
-        seconds = expected_seconds(days[0].plan, current.stored.previous.usual_seconds)
-        due_in = (
-            {node: (at - run.now()).total_seconds() for node, at in due.items()}
-            if is_on_call(run.project.settings, run.target)
-            else {}
-        )
-        by_node = priorities(days[0].plan, seconds, due_in)
-        priority = {key: by_node[node] for key, (node, _) in linked.origins.items()}
-        watching = watching_deadlines(days[0], announcer, due, seconds, by_node)
-    announce_outcomes(announcer, days)
-    with publishing_results(run, days), recorded(run, days), watching:
+def _run_tasks(run: Run, announcer: Announcer | None, outbox: Outbox) -> None:
+    due = {} if run.request.has_many_dates else due_times(run.days[0], flow_run.scheduled_start_time)
+    timing = Timing.of(run, due if is_on_call(run.project.settings, run.target) else {})
+    watching = (
+        watching_deadlines(run.days[0], announcer, due, timing.seconds, timing.priority) if due else nullcontext()
+    )
+    announce_outcomes(announcer, run)
+    with publishing_results(run), recorded(run), watching:
         try:
-            Dispatcher(run, current, priority, outbox).run()
+            Dispatcher(run, outbox).run(timing)
         finally:
             outbox.start_ending()

@@ -1,7 +1,7 @@
 """Keeps the run record current while builds run, and closes it however the run ends."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -12,23 +12,23 @@ from martflow.orchestration.background import repeatedly
 from martflow.orchestration.current import current_run
 from martflow.reporting.summary import Summary
 from martflow.run.recording import open_record, take_stock, user_name, write_record
-from martflow.run.state import Day, Run
+from martflow.run.state import Run
 
 # At most one INSERT a table this often: BigQuery allows a table 25 statements in 10 seconds, from all runs together.
 _RECORD_EVERY = 5
 
 
 @contextmanager
-def recorded(run: Run, days: Sequence[Day]) -> Iterator[None]:
+def recorded(run: Run) -> Iterator[None]:
     started = time.monotonic()
-    record = open_record(run, days, flow_run.run_count, _starter())
+    record = open_record(run, flow_run.run_count, _starter())
     try:
         with repeatedly("write the run record", partial(write_record, run, record), every=_RECORD_EVERY):
             yield
         take_stock(run)
     finally:
         run.seconds += time.monotonic() - started
-        for day in days:
+        for day in run.days:
             summary = Summary.of(run, [day])
             record.end(day.run_date, summary.result, summary.verdict, summary.jobs, run.now())
         write_record(run, record)

@@ -1,8 +1,7 @@
 """Publishes each validation's result, where the target names a topic."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from martflow.alerts.pubsub import ResultPublisher
 from martflow.orchestration.background import attempt
@@ -14,7 +13,7 @@ from martflow.run.state import Day, Run
 
 
 @contextmanager
-def publishing_results(run: Run, days: Sequence[Day]) -> Iterator[None]:
+def publishing_results(run: Run) -> Iterator[None]:
     project = run.project
     topic = project.settings.find_target(run.target).results_topic
     publisher = topic and attempt(
@@ -31,8 +30,7 @@ def publishing_results(run: Run, days: Sequence[Day]) -> Iterator[None]:
             details = (run.flow_run_id, day.run_date, run.target, project.owner(change.id))
             attempt("publish a validation result", lambda: publisher.publish(change, *details))
 
-    for day in days:
-        day.progress.listen(partial(publish, day))
+    run.listen(publish)
     try:
         yield
     finally:

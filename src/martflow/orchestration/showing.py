@@ -16,6 +16,7 @@ from martflow.orchestration.outbox import Outbox
 from martflow.project.nodes import Kind
 from martflow.reporting.nodes import NODES, PROGRESS, SUMMARY, node_rows
 from martflow.reporting.pages import progress_page, summary_page
+from martflow.reporting.plan import cautions_of
 from martflow.reporting.summary import Summary
 from martflow.run.state import Run
 
@@ -45,7 +46,7 @@ def shown(run: Run, outbox: Outbox) -> Iterator[None]:
     logger.info("For the progress, and then the summary and a table of every node, see %s", where)
     for error in (each for plan in plans for each in plan.errors):
         logger.error("%s", error)
-    for warning in (*(each for plan in plans for each in plan.warnings), *run.passes[0].plan.timetable.cautions):
+    for warning in (*(each for plan in plans for each in plan.warnings), *cautions_of(run)):
         logger.warning("%s", warning)
     progress = Artifact(PROGRESS, "What is done, running and waiting")
     page = Artifact(SUMMARY, "Root causes, what they held back, and the slowest marts")

@@ -1,1 +1,1 @@
-"""Internal. Pure logic on the graph: what a run holds, what runs next, and how it went."""
+"""Internal. What a request asks for, what runs next, whether deadlines will be met, and how each node ended."""

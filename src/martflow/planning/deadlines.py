@@ -52,6 +52,23 @@ def deadlines_passed(project: Project, now: datetime, within: timedelta) -> Iter
     return deadlines_between(project, now - within, now)
 
 
+def due_by_the_calendar(project: Project, now: datetime) -> dict[str, date]:
+    """The latest date of each mart that has fallen due: at its deadline, or else at the end of its scheduled day.
+
+    A date that is due for a mart is due for all above it.
+    """
+    settings, due = project.settings, dict[str, date]()
+    today = now.astimezone(settings.zone).date()
+    graph = project.graph.restricted_to(project.marts.keys() - project.graph.on_cycles())
+    for node in reversed(graph.parents_first()):
+        deadline, day = project.marts[node].settings.deadline, today
+        while due_at(deadline or "00:00+1d", day, settings.zone) > now:
+            day -= timedelta(days=1)
+        own = day + timedelta(days=settings.run_date_offset)
+        due[node] = max([own, *(due[child] for child in graph.children[node])])
+    return due
+
+
 def longest_deadline(project: Project) -> timedelta:
     """From the start of the day on which a run is scheduled."""
     midnight = datetime(2001, 1, 1, tzinfo=ZoneInfo("UTC"))

@@ -8,7 +8,6 @@ from enum import StrEnum
 from pydantic import ByteSize
 
 from martflow.planning.findings import Finding
-from martflow.planning.receipts import Receipt
 from martflow.problems import Problem, counted, listed, readable
 from martflow.project.calendar import seconds_between
 from martflow.project.models import format_duration
@@ -74,9 +73,8 @@ class Outcome:
     missing_dates: tuple[date, ...] = ()
     """Those before the run date."""
     stale_dates: tuple[date, ...] = ()
-    receipt: Receipt | None = None
-    """Of a table without a history. The others' are in their ledgers."""
-    is_published_again: bool = False
+    proof: str | None = None
+    """Of a table under `skip_unchanged`: what a later run needs in order to skip it."""
     saved: Saving | None = None
     """Set if it was skipped as unchanged."""
     warnings: tuple[Problem, ...] = ()

@@ -35,15 +35,6 @@ class Plan:
     warnings: tuple[Problem, ...] = ()
     outside: frozenset[str] = frozenset()
     """Unselected parents, which are steps only to say why they block. The run does nothing to them."""
-    after: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Order alone: these must have ended, well or not. A key that is no step is a gate, and takes no time."""
-    origins: Mapping[str, tuple[str, date]] = field(default_factory=dict)
-    """In a plan of several dates: the node and the date that each key stands for."""
-
-    @cached_property
-    def whole_order(self) -> Graph:
-        parents = {node: step.parents for node, step in self.steps.items()}
-        return Graph(parents | {node: (*parents.get(node, ()), *earlier) for node, earlier in self.after.items()})
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
@@ -60,15 +51,6 @@ class Plan:
     @cached_property
     def graph(self) -> Graph:
         return Graph({step.id: step.parents for step in self.steps.values()})
-
-    def on(self, day: date) -> dict[str, Step]:
-        """The steps under keys that name their date, so that several dates can share one scheduler."""
-        return {
-            dated(node, day): replace(
-                step, id=dated(node, day), parents=tuple(dated(each, day) for each in step.parents)
-            )
-            for node, step in self.steps.items()
-        }
 
 
 def dated(node: str, day: date) -> str:

@@ -34,8 +34,8 @@ class PreviousRuns:
     usual_seconds: Mapping[str, float] = field(default_factory=dict)
     attempts: Mapping[str, Sequence[Attempt]] = field(default_factory=dict)
     """For one date, oldest first."""
-    receipts: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The latest few of each table without a history."""
+    proofs: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The latest few of each table under `skip_unchanged`."""
     last_bytes: Mapping[str, int] = field(default_factory=dict)
     """What each was billed for when it was last built."""
 

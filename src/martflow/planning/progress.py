@@ -2,12 +2,13 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 from martflow.planning.outcomes import Outcome, Status
-from martflow.planning.plan import Plan, dated
+from martflow.planning.plan import dated
+from martflow.project.nodes import Kind
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,6 @@ class Activity:
     """What a source lacked at the last probe, or None while the node works."""
     until: datetime | None = None
     """When its wait runs out."""
-
-
-Listener = Callable[[Activity | Outcome], None]
 
 
 @dataclass(frozen=True)
@@ -65,29 +63,27 @@ def merged(snapshots: Mapping[date, Snapshot]) -> Snapshot:
 
 
 class Progress:
-    def __init__(self, plan: Plan) -> None:
-        self._total = len(plan.kinds)
+    """Of one date."""
+
+    def __init__(self, kinds: Mapping[str, Kind]) -> None:
+        self.kinds = dict(kinds)
+        """The nodes that were planned, and any other that has ended."""
         self._outcomes: dict[str, Outcome] = {}
         self._activities: dict[str, Activity] = {}
-        self._listeners: list[Listener] = []
         self._lock = threading.Lock()
-
-    def listen(self, listener: Listener) -> None:
-        self._listeners.append(listener)
 
     def update(self, change: Activity | Outcome) -> None:
         with self._lock:
             if isinstance(change, Outcome):
                 self._outcomes[change.id] = change
+                self.kinds = self.kinds if change.id in self.kinds else {**self.kinds, change.id: change.kind}
                 self._activities.pop(change.id, None)
             else:
                 self._activities[change.id] = change
-        for listener in self._listeners:
-            listener(change)
 
     @property
     def done(self) -> bool:
-        return len(self._outcomes) == self._total
+        return len(self._outcomes) == len(self.kinds)
 
     def outcome(self, node: str) -> Outcome | None:
         return self._outcomes.get(node)
@@ -97,4 +93,4 @@ class Progress:
             outcomes, activities = dict(self._outcomes), list(self._activities.values())
         running = tuple(activity for activity in activities if activity.waiting_for is None)
         waiting = tuple(activity for activity in activities if activity.waiting_for is not None)
-        return Snapshot(self._total, outcomes, running, waiting)
+        return Snapshot(len(self.kinds), outcomes, running, waiting)

@@ -19,10 +19,6 @@ class Permissions:
     allow_rollback: bool = False
     reapply: bool = False
     full_refresh: bool = False
-    is_for_its_date: bool = True
-    """Not so in a backfill, which builds a table under its latest date for the sake of other ones."""
-    must_keep_rows: bool = False
-    """A repair's own caution: a day that has rows may not end up with none."""
 
 
 @dataclass(frozen=True, kw_only=True)

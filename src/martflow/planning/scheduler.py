@@ -34,12 +34,12 @@ class Scheduler:
     def __init__(self, plan: Plan, slots: int, priority: Mapping[str, float]) -> None:
         self._steps = plan.steps
         self._priority = priority
-        order = plan.whole_order if plan.after else plan.graph
+        order = plan.graph
         self._children = order.children
         self._unfinished_parents = {node: len(parents) for node, parents in order.parents.items()}
         self._causes: dict[str, set[str]] = {node: set() for node in plan.steps}
         self._unfinished = len(plan.steps)
-        self._slots = slots
+        self._slots, self._lent = slots, 0
         self._probes, self._work, self._reports = _Queue(), _Queue(), _Queue()
         for step in plan.steps.values():
             if not order.parents[step.id]:
@@ -69,19 +69,32 @@ class Scheduler:
         """`causes` are the root causes that hold back the step's children: none if it went well."""
         self.pause(node)
         self._unfinished -= 1
-        for child in self._children[node] if causes else ():
-            if child in self._steps and node in self._steps[child].parents:
-                self._causes[child].update(causes)
-        ended = [node]
-        while ended:
-            for child in self._children[ended.pop()]:
-                self._unfinished_parents[child] -= 1
-                if self._unfinished_parents[child] == 0:
-                    (self.request_turn if child in self._steps else ended.append)(child)
+        for child in self._children[node]:
+            self._causes[child].update(causes)
+            self._unfinished_parents[child] -= 1
+            if self._unfinished_parents[child] == 0:
+                self.request_turn(child)
+
+    def lend(self) -> bool:
+        """Gives a running step one more slot, until `take_back`, if no other step wants it."""
+        is_free = self._in_use < self._slots and not self.is_wanted()
+        self._lent += is_free
+        return is_free
+
+    def is_wanted(self) -> bool:
+        """Whether a step is waiting for a slot."""
+        return bool(self._probes.ready or self._work.ready)
+
+    def take_back(self) -> None:
+        self._lent -= 1
+
+    @property
+    def _in_use(self) -> int:
+        return len(self._probes.active) + len(self._work.active) + self._lent
 
     def _next_queue(self) -> _Queue | None:
         probes, work, reports = self._probes, self._work, self._reports
-        if len(probes.active) + len(work.active) < self._slots:
+        if self._in_use < self._slots:
             if probes.ready and (not work.ready or len(probes.active) < max(1, self._slots // 4)):
                 return probes
             if work.ready:

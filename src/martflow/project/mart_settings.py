@@ -53,9 +53,11 @@ class MartSettings(Model):
     partition_grain: Literal["day", "month"] = "day"
     """With month, mode partition replaces the month of @run_date, and partition_window is in months."""
     look_back_days: Annotated[StrictInt, Field(ge=0, le=36500)] | None = None
-    """How many days before @run_date it reads. By default what its SQL proves, or else all."""
+    """How many days before @run_date it reads. By default what its SQL proves."""
     look_ahead_days: Annotated[StrictInt, Field(ge=0, le=36500)] | None = None
     """How many days after @run_date it reads. By default what its SQL shows, or else none."""
+    restate: Literal["always", "never"] | None = None
+    """always: rebuild past dates from corrected rows and today's lookups. never: built dates are final."""
     partition_expiration_days: Annotated[StrictInt, Field(ge=1)] | None = None
     """BigQuery deletes partitions older than this."""
     require_partition_filter: StrictBool | None = None
@@ -110,8 +112,8 @@ class MartSettings(Model):
         for key in MODES[self.mode].needs:
             if not getattr(self, key):
                 yield "mode", f"mode {self.mode} needs {key}. Add it."
-        for name, mode in MODES.items():
-            for key in given.intersection(mode.own_settings) if name != self.mode else ():
+        for key in sorted(given.difference(MODES[self.mode].own_settings)):
+            if name := next((name for name, mode in MODES.items() if key in mode.own_settings), None):
                 yield key, f"{key} does nothing in mode {self.mode}. Add `mode: {name}`, or remove it."
         for key in given & {"partition_expiration_days", "require_partition_filter"}:
             if not self.partition_by:

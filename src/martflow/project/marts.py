@@ -227,5 +227,5 @@ def _faults_of(statement: ViewStatement | FunctionStatement, mart: Mart, setting
     if len(parts) < 2 or [mart.name.project, *parts][-3:] != split_name(str(mart.name)):
         advice = "Correct the name, or set `project`, `dataset` or `table` in a .yml beside it."
         yield Problem(statement.at, f"this creates {'.'.join(parts)}, but the file builds {mart.label}. {advice}")
-    if MODES[settings.mode].stores_rows:
+    if MODES[settings.mode](settings, reads_itself=False).stores_rows:
         yield Problem(statement.at, f"this stores no rows, but its .yml says mode {settings.mode}. Remove that.")

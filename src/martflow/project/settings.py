@@ -74,6 +74,10 @@ class Target(Model):
         None
     )
 
+    @property
+    def is_production(self) -> bool:
+        return self.warehouse == "bigquery" and not self.write_to
+
 
 class Alerts(Model):
     sla: Annotated[Seconds, Field(ge=10)] | None = None
@@ -107,6 +111,7 @@ class Settings(Model):
     tasks_per_minute: Annotated[StrictInt, Field(ge=1)] | None = None
     samples: StrictBool = True
     skip_unchanged: StrictBool = False
+    catch_up_days: Annotated[StrictInt, Field(ge=0, le=3660)] = 14
     date_parameters: tuple[ParameterName, ...] = ()
     alerts: Alerts = Field(default_factory=Alerts)
     owners: dict[str, Owner] = Field(default_factory=dict)
@@ -140,9 +145,7 @@ class Settings(Model):
     @property
     def production_target(self) -> str | None:
         """The first on BigQuery that is no sandbox, for advice."""
-        return next(
-            (name for name, each in self.targets.items() if each.warehouse == "bigquery" and not each.write_to), None
-        )
+        return next((name for name, each in self.targets.items() if each.is_production), None)
 
     def concurrency_of(self, target: str) -> int:
         return self.find_target(target).concurrency or self.concurrency

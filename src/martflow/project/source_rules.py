@@ -82,6 +82,8 @@ class SourceRule(Model):
     """Descriptions, which the columns of marts inherit, and types."""
     ready: Annotated[Ready | None, BeforeValidator(_ready, json_schema_input_type=Ready | Literal["exists"])] = None
     """When the source counts as ready: exists, or one of column, shard and query."""
+    date_column: str | None = None
+    """The column that dates its rows. By default that of its suite, or of its `ready` rule."""
     wait: Annotated[Seconds, DURATION_SCHEMA] = 0
     """How long to keep probing, such as 6h. By default there is one probe."""
     poll: Annotated[Seconds, AfterValidator(_poll), DURATION_SCHEMA] = 60

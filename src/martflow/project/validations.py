@@ -77,6 +77,12 @@ class Validation:
         """Each with the key of its expectation."""
         return [(self.key_of(entry), entry.expectation.history) for entry in self.entries if entry.expectation.history]
 
+    @property
+    def looks_at_the_date(self) -> bool:
+        """One that does not gives the same answer for every date."""
+        is_dated = self.learned_bounds or any(suite.date_column for suite in self.suites)
+        return bool(is_dated) or "run_date" in f"{[each.expectation for each in self.entries]!r} {self.sql}".lower()
+
     def key_of(self, entry: Entry) -> str:
         """By which the record knows an expectation, whatever its bounds."""
         expectation = entry.expectation

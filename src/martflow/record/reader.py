@@ -1,23 +1,23 @@
 """Reads the run record, as far back as it bears on a run."""
 
 import json
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any
 
 from martflow.planning.outcomes import Status
 from martflow.planning.previous_runs import Attempt, PreviousRuns, Publish
-from martflow.planning.receipts import Change, Occasion
 from martflow.planning.waivers import Waiver
 from martflow.problems import CannotStartError
 from martflow.project.nodes import Kind
-from martflow.record.tables import CHANGES, EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
+from martflow.record.tables import EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.sql import days
-from martflow.sql.fields import find_field
+from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.protocol import Parameter, Query, Warehouse
 from martflow.warehouse.stop import Stop
@@ -34,10 +34,12 @@ class RecordReader:
     """The earliest date of the run that asks."""
     of_production: bool = False
     """In a sandbox, whether to read production's record. Bounds are always learned from that."""
+    damaged: set[str] = field(default_factory=set, compare=False)
+    """A sentence for each row that it has had to pass over."""
 
     @cached_property
     def production(self) -> "RecordReader":
-        return RecordReader(self.warehouse, self.stop, self.first, of_production=True)
+        return RecordReader(self.warehouse, self.stop, self.first, of_production=True, damaged=self.damaged)
 
     @cached_property
     def _since(self) -> date:
@@ -47,11 +49,11 @@ class RecordReader:
         return min([*past, date.fromordinal(max(1, last.toordinal() - _REMEMBERED_DATES))])
 
     def _run_dates(self) -> list[date]:
-        return sorted({day for (day,) in self._small_table(RUNS, "run_date")})
+        return sorted({day for (day,) in self.small_table(RUNS, [Field("run_date", "DATE")]) if day})
 
-    def previous_runs(self, only_with_receipts: bool = False) -> PreviousRuns:
-        """A table that was left unchanged has a receipt too, but tells nothing of how long a build takes."""
-        built = "" if only_with_receipts else "OR (kind != 'source' AND status = 'succeeded')"
+    def previous_runs(self) -> PreviousRuns:
+        """A table that was left unchanged has a proof, but tells nothing of how long a build takes."""
+        built = "OR (kind != 'source' AND status = 'succeeded')"
         recent = self.select(
             NODES,
             "node_id, kind, status, run_date, started_at, ended_at, seconds, bytes_billed, receipt",
@@ -60,17 +62,17 @@ class RecordReader:
         )
         publishes: dict[str, Publish] = {}
         durations: dict[str, list[float]] = defaultdict(list)
-        receipts: dict[str, list[str]] = defaultdict(list)
+        proofs: dict[str, list[str]] = defaultdict(list)
         billed: dict[str, int] = {}
         for row in sorted(recent, key=lambda row: row["ended_at"]):
             node = row["node_id"]
             publishes[node] = Publish(Kind(row["kind"]), row["run_date"], row["started_at"], row["ended_at"])
-            receipts[node] += filter(None, [row["receipt"]])
+            proofs[node] += filter(None, [row["receipt"]])
             if row["status"] == Status.SUCCEEDED:
                 durations[node].append(row["seconds"])
                 billed[node] = row["bytes_billed"] or 0
         usual = {node: statistics.median(seconds) for node, seconds in durations.items()}
-        return PreviousRuns(publishes, usual, receipts=receipts, last_bytes=billed)
+        return PreviousRuns(publishes, usual, proofs=proofs, last_bytes=billed)
 
     def attempts(self, first: date, last: date, nodes: Collection[str]) -> dict[date, dict[str, list[Attempt]]]:
         """Those of these nodes, and every waived one. By date and node, oldest first."""
@@ -102,28 +104,6 @@ class RecordReader:
         rest = ", UNNEST(JSON_VALUE_ARRAY(planned)) AS node GROUP BY node, format_version ORDER BY first_date DESC"
         return {row["node"]: row["first_date"] for row in self.select(RUNS, "node, MIN(run_date) AS first_date", rest)}
 
-    def changes(self) -> list[Change]:
-        rows = self._small_table(CHANGES, "run_date", "last_date", "node_id", "occasion", "version")
-        return [Change(node, Occasion(occasion), first, last, version) for first, last, node, occasion, version in rows]
-
-    def false_starts(self) -> dict[tuple[str, date], Attempt]:
-        """The sources and validations that did not pass when they first ran for a date.
-
-        Each has its first pass since, or else its last attempt.
-        """
-        rest = (
-            "WHERE kind != 'mart' AND format_version > 1 "
-            "AND (status IN ('succeeded', 'failed', 'waived') OR (kind = 'source' AND status = 'cancelled')) "
-            "QUALIFY FIRST_VALUE(status) OVER (PARTITION BY node_id, run_date ORDER BY ended_at) != 'succeeded' "
-            "ORDER BY ended_at"
-        )
-        found: dict[tuple[str, date], Attempt] = {}
-        for row in self.select(NODES, "node_id, run_date, status, ended_at", rest):
-            key = (row["node_id"], row["run_date"])
-            if key not in found or found[key].status != Status.SUCCEEDED:
-                found[key] = Attempt(Status(row["status"]), row["ended_at"], row["ended_at"])
-        return found
-
     def waiver(self, node: str, run_date: date) -> Waiver | None:
         """The latest with which a run let the node pass."""
         where, given = "WHERE run_date = @day AND node_id = @node", dict[str, Parameter](day=run_date, node=node)
@@ -142,6 +122,13 @@ class RecordReader:
         rows = self.select(RUNS, "DISTINCT backfill, started_at", "WHERE STARTS_WITH(backfill, @key)", key=backfill)
         fresh = [row["started_at"] for row in rows if row["backfill"] == backfill]
         return max(fresh, default=None) or min((row["started_at"] for row in rows), default=None)
+
+    def was_reloaded(self, run_date: date, since: datetime) -> bool:
+        """Whether a backfill has named the date since then."""
+        where = "WHERE run_date = @day AND started_at > @since AND STARTS_WITH(backfill, '[')"
+        keys = (row["backfill"] for row in self.select(RUNS, "DISTINCT backfill", where, day=run_date, since=since))
+        ranges = (re.findall(r"\d{4}-\d\d-\d\d", key)[:2] for key in keys)
+        return any(each and each[0] <= str(run_date) <= each[-1] for each in ranges)
 
     def runs(self, most: int) -> list[dict[str, Any]]:
         """Latest first. A run with no end row is still going, or was killed."""
@@ -177,8 +164,9 @@ class RecordReader:
         placement = self.warehouse.placement
         return (placement.production if self.of_production else placement).record(table)
 
-    def _small_table(self, table: str, *columns: str) -> list[tuple[Any, ...]]:
-        fields = [each for each in FIELDS[table] if each.name in ("format_version", *columns)]
+    def small_table(self, table: str, columns: Sequence[Field]) -> list[tuple[Any, ...]]:
+        """Read without a job. The columns are in the table's order."""
+        fields = [Field("format_version", "INT64"), *columns]
         rows = self.warehouse.small_table(self._name(table), fields, self.stop) or ()
         self._refuse_newer_formats(table, [row[0] for row in rows])
         return [row[1:] for row in rows]

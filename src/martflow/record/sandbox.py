@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from martflow.planning.previous_runs import Attempt, PreviousRuns
-from martflow.planning.receipts import Change, Occasion
 from martflow.project.project import Project
 from martflow.record.reader import RecordReader
 from martflow.warehouse.protocol import Warehouse
@@ -25,15 +24,15 @@ class _SandboxRecord(RecordReader):
     def _is_held(self, node: str) -> bool:
         return node in self.project.marts and self.warehouse.placement.holds(self.project.marts[node].name)
 
-    def previous_runs(self, only_with_receipts: bool = False) -> PreviousRuns:
-        own, theirs = super().previous_runs(only_with_receipts), self.production.previous_runs(only_with_receipts)
+    def previous_runs(self) -> PreviousRuns:
+        own, theirs = super().previous_runs(), self.production.previous_runs()
         return PreviousRuns(
             {**theirs.publishes, **{node: each for node, each in own.publishes.items() if self._is_held(node)}},
             {**theirs.usual_seconds, **own.usual_seconds},
             last_bytes={**theirs.last_bytes, **own.last_bytes},
-            receipts={
-                node: [*own.receipts.get(node, ()), *theirs.receipts.get(node, ())]
-                for node in {*own.receipts, *theirs.receipts}
+            proofs={
+                node: [*own.proofs.get(node, ()), *theirs.proofs.get(node, ())]
+                for node in {*own.proofs, *theirs.proofs}
             },
         )
 
@@ -46,14 +45,3 @@ class _SandboxRecord(RecordReader):
 
     def latest_date(self, until: date) -> date | None:
         return super().latest_date(until) or self.production.latest_date(until)
-
-    def changes(self) -> list[Change]:
-        own = (
-            each
-            for each in super().changes()
-            if each.node not in self.project.marts or self._is_held(each.node) or each.occasion == Occasion.ACCEPTED
-        )
-        return [*self.production.changes(), *own]
-
-    def false_starts(self) -> dict[tuple[str, date], Attempt]:
-        return self.production.false_starts()

@@ -2,8 +2,8 @@
 
 from martflow.sql.fields import Field
 
-FORMAT_VERSION = 2
-RUNS, NODES, EXPECTATIONS, CHANGES = "runs", "node_outcomes", "validation_results", "changes"
+FORMAT_VERSION = 3
+RUNS, NODES, EXPECTATIONS = "runs", "node_outcomes", "validation_results"
 
 
 def _fields(**types: str) -> tuple[Field, ...]:
@@ -59,5 +59,4 @@ FIELDS = {
         unexpected_rows="INT64",
         checked_rows="INT64",
     ),
-    CHANGES: _fields(last_date="DATE", node_id="STRING", occasion="STRING", version="INT64", made_by="STRING"),
 }

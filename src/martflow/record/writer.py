@@ -8,9 +8,8 @@ from datetime import date, datetime
 
 from martflow.planning.findings import LONGEST_MESSAGE
 from martflow.planning.outcomes import Job, Outcome
-from martflow.planning.receipts import Change
 from martflow.problems import WarehouseError
-from martflow.record.tables import CHANGES, EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
+from martflow.record.tables import EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.warehouse.protocol import Warehouse
 
 
@@ -37,10 +36,6 @@ class Record:
             backfill=backfill,
         )
 
-    def note(self, change: Change) -> None:
-        details = {"node_id": change.node, "occasion": change.occasion.value, "version": change.version}
-        self._add(CHANGES, change.first, last_date=change.last, made_by=self.started_by, **details)
-
     def end(self, run_date: date, result: str, verdict: str, jobs: Collection[Job], ended_at: datetime) -> None:
         times = {"started_at": self.started_at, "ended_at": ended_at}
         self._add(
@@ -66,7 +61,7 @@ class Record:
             blocked_by=json.dumps(outcome.blocked_by),
             waiver_reason=outcome.waiver,
             waived_by=self.started_by if gives_waiver and outcome.waiver else None,
-            receipt=outcome.receipt.as_text() if outcome.receipt else None,
+            receipt=outcome.proof,
             message=outcome.message[:LONGEST_MESSAGE],
         )
         for finding in outcome.findings:

@@ -39,7 +39,7 @@ def node_rows(run: Run, has_ended: bool) -> list[dict[str, str]]:
         snapshot = day.progress.snapshot()
         busy = {each.id: ("running", "") for each in snapshot.running}
         busy |= {each.id: ("waiting", each.waiting_for or "") for each in snapshot.waiting}
-        for node in day.plan.kinds:
+        for node in day.progress.kinds:
             if outcome := snapshot.outcomes.get(node):
                 state, cause = outcome.status.value, _cause(day, outcome)
             else:
@@ -57,7 +57,7 @@ def _cause(day: Day, outcome: Outcome) -> str:
     if outcome.is_root_cause or not outcome.causes:
         return cut(outcome.message.partition("\n")[0], _LONGEST_RESULT)
     # A cause of another date is named with that date already.
-    needs_date = day.plan.kinds if day.run.request.has_many_dates else ()
+    needs_date = day.project.order.parents if day.run.request.has_many_dates else ()
     return ", ".join(
         day.project.label(dated(each, day.run_date) if each in needs_date else each) for each in outcome.causes
     )

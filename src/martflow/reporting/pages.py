@@ -46,7 +46,7 @@ def _progress_blocks(run: Run, as_of: datetime, has_ended: bool) -> Iterator[str
         yield "### Running"
         yield table(["Node", "Since"], ([label(each.id), f"{each.since:%H:%M:%S %Z}"] for each in snapshot.running))
     if request.has_many_dates:
-        results = [DayResult(day.run_date, day.plan, day.progress.snapshot().outcomes) for day in run.days]
+        results = [DayResult.so_far(day) for day in run.days]
         yield from _dates(summary.days if summary else results)
         yield from _dates_of_marts(run.project, summary.days if summary else results)
     elif done := [outcome for outcome in snapshot.outcomes.values() if not outcome.is_root_cause]:
@@ -77,7 +77,7 @@ def _dates(days: Sequence[DayResult]) -> Iterator[str]:
 def _dates_of_marts(project: Project, days: Sequence[DayResult]) -> Iterator[str]:
     of_marts: dict[str, dict[str, set[date]]] = defaultdict(lambda: defaultdict(set))
     for day in days:
-        for node in project.marts.keys() & day.plan.steps.keys() - day.plan.outside:
+        for node in project.marts.keys() & day.nodes - day.plan.outside:
             status = day.outcomes[node].status.value if node in day.outcomes else "to come"
             of_marts[project.label(node)][status].add(day.run_date)
     rows = (
@@ -94,6 +94,8 @@ def summary_page(summary: Summary) -> str:
 def _summary_blocks(summary: Summary) -> Iterator[str]:
     yield f"## {summary.request.title}: {summary.result} after {format_duration(summary.seconds)}"
     yield f"{summary.counts}." + (f" {describe_jobs(summary.jobs)}." if summary.jobs else "")
+    if summary.state:
+        yield text(summary.state)
     if savings := describe_savings(summary.outcomes):
         yield savings
     yield f"The artifact {NODES} is a searchable table of every node, with its state and cause."
@@ -120,9 +122,11 @@ def _summary_blocks(summary: Summary) -> Iterator[str]:
     yield from (f"### {heading}\n\n{bullets(items)}" for heading, items in lists.items() if items)
     if reads := [line for line, _ in sandbox_lines(summary.project, summary.standing)]:
         yield from ("### The sandbox", code("\n".join(reads)))
+    if mended := summary.mended:
+        yield from ("### Past dates", lines(mended))
     if sentences := summary.out_of_date:
         yield from ("### Out of date", lines(sentences))
-        yield from (f"{words}:\n\n{code(command)}" for words, command in summary.remedies)
+        yield from (f"{text(words)}:\n\n{code(command)}" for words, command in summary.remedies)
     if summary.request.has_many_dates:
         yield from _dates_of_marts(summary.project, summary.days)
     elif summary.root_causes:

@@ -55,8 +55,8 @@ def fits_a_code_block(command: str, most: int) -> bool:
     return len(escape(command)) < most and "```" not in command
 
 
-def _out_of_date(sentences: Sequence[str]) -> dict[str, Any]:
-    lines = ["Out of date"]
+def _out_of_date(state: str, sentences: Sequence[str]) -> dict[str, Any]:
+    lines = [state]
     for shown, sentence in enumerate(sentences):
         if len(escape("\n".join([*lines, sentence]))) > _ROOM_FOR_GAPS - 50:
             lines.append(f"martflow status has {len(sentences) - shown:,} more.")
@@ -96,8 +96,11 @@ def summary_message(summary: Summary, link: str | None) -> dict[str, Any]:
     blocks += [
         _section(f"{name}: {listed(items, most=10)}", _ROOM_FOR_A_NOTE) for name, items in notes.items() if items
     ]
-    if sentences := summary.out_of_date:
-        blocks.append(_out_of_date(sentences))
+    if mended := summary.mended:
+        blocks.append(_section(f"Past dates: {listed(mended, most=5)}", _ROOM_FOR_A_NOTE))
+    sentences = summary.out_of_date
+    if summary.state or sentences:
+        blocks.append(_out_of_date(summary.state or "Out of date", sentences))
         blocks += [_command(*each) for each in summary.remedies if fits_a_code_block(each[1], _ROOM_FOR_A_REMEDY)]
     if resume := summary.resume_command:
         words = f"To resume, {'press Retry in Prefect, or run' if summary.request.is_deployed else 'run'}"

@@ -1,41 +1,19 @@
 """What is out of date, in a sentence for each reason."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 
-from martflow.planning.faults import Cause, Fault
-from martflow.planning.repair import why_not_rebuilt
-from martflow.planning.request import Request
-from martflow.planning.staleness import Survey
+from martflow.problems import counted
 from martflow.project.calendar import date_spans
-from martflow.project.names import Names
-from martflow.reporting.commands import command_for
+from martflow.project.project import Project
+from martflow.state.verdicts import Held, Hold, MartState, State, Verdict
+from martflow.state.wording import why_held, why_unwatched
 
-_SENTENCES = {
-    Cause.MISSING: "lacks {dates}",
-    Cause.INTERRUPTED: "may hold any rows: its write for {dates} was interrupted, or is under way",
-    Cause.UNRECORDED: "has no receipt for {dates} in the run record, so what it read is unknown",
-    Cause.NEWER_INPUT: "built {dates} before {node} was built again",
-    Cause.RELOADED_INPUT: "built {dates} before a backfill said that {node} had changed",
-    Cause.ARRIVED_LATE: "built {dates} before late rows of {node} came",
-    Cause.NOT_ARRIVED: "built {dates} without a date of {node} that was late or rejected",
-    Cause.OFF_DATE: "built {dates} from {node} while that was out of date",
-    Cause.AHEAD: "built {dates} from {node} after that had taken in later dates",
-    Cause.BACKFILL_UNFINISHED: "has yet to build {dates} again, as a backfill asked",
-    Cause.EARLIER_DATE_REBUILT: "took in {dates} before an earlier date was built again",
-    Cause.SHOWS_PRODUCTION: "is a view that does not show the sandbox's tables as they are now",
-    Cause.INPUT: "rests, for {dates}, on dates of {node} that are missing or stale",
-    Cause.EARLIER_DATE: "rests, for {dates}, on an earlier date of its own that is missing or stale",
-}
-_OLDER_SQL = {
-    Cause.REDEFINED: "built {dates} with older SQL",
-    Cause.OLDER_BASIS: "built {dates} from a table that had older SQL",
-    Cause.INPUT: "rests, for {dates}, on rows that {node} built with older SQL",
-    Cause.EARLIER_DATE: "rests, for {dates}, on an earlier date that it built with older SQL",
-}
+Way = Literal["repair", "redefined", "backfill", "restate", "refresh", "accept"]
+"""What settles a listed date."""
 
 
 @dataclass(frozen=True)
@@ -44,82 +22,182 @@ class MartStatus:
     state: Literal["current", "stale", "unbuilt"]
     missing: list[date]
     stale: list[date]
+    rewritten: list[date]
     redefined: list[date]
     on_older_sql: list[date]
     """Built with its present SQL, but from rows that were not."""
+    is_behind: bool
     faults: list[str]
-    """Why dates are missing or stale, and which of them a repair cannot build."""
-    notes: list[str]
-    """Which were built with older SQL."""
-    is_mendable: bool
-    """A repair can build some of those that are missing or stale."""
-    is_beyond_repair: bool
-    """There are some that it cannot."""
+    """Why dates are missing or stale, and which of them martflow leaves alone."""
+    corrections: list[str]
+    """Which dates read rows that have been rewritten since."""
+    other_notes: list[str]
+    ways: Mapping[Way, list[date]] = field(default_factory=dict)
+    undecided: list[date] = field(default_factory=list)
+    """The dates that stay missing, stale or rewritten until a person decides."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What is listed, and fails nothing."""
+        return self.corrections + self.other_notes
 
     def to_json(self) -> dict[str, object]:
         dates = {
             "missing_dates": self.missing,
             "stale_dates": self.stale,
+            "rewritten_dates": self.rewritten,
             "redefined_dates": self.redefined,
             "dates_on_older_sql": self.on_older_sql,
         }
         return {
             "state": self.state,
             **{name: [*map(str, days)] for name, days in dates.items()},
+            "behind": self.is_behind,
             "reasons": self.faults + self.notes,
         }
 
 
 def statuses(
-    survey: Survey, nodes: Collection[str], is_told: Callable[[str, date], bool] | None = None
+    project: Project, states: Mapping[str, MartState], is_told: Callable[[str, date], bool] | None = None
 ) -> dict[str, MartStatus]:
-    """Parents first. `is_told` leaves out dates that the reader hears of anyway."""
+    """`is_told` leaves out dates that the reader hears of anyway."""
     found = {}
-    for node in (each for each in survey.own_faults if each in nodes):
-        label, older = survey.project.label(node), survey.redefinitions[node]
-        faults = {day: each for day, each in survey.faults[node].items() if not (is_told and is_told(node, day))}
-        missing = {day for day, fault in faults.items() if fault.cause == Cause.MISSING}
-        redefined = {day for day, fault in older.items() if fault.cause == Cause.REDEFINED}
-        lost: dict[str, list[date]] = defaultdict(list)
-        for day in sorted(faults):
-            if why := why_not_rebuilt(survey, node, day):
-                lost[why].append(day)
-        unbuilt = [] if node in survey.held else [f"{label} has not been built."]
-        found[node] = MartStatus(
-            label,
-            "unbuilt" if unbuilt else "stale" if faults else "current",
-            sorted(missing),
-            sorted(faults.keys() - missing),
-            sorted(redefined),
-            sorted(older.keys() - redefined),
-            [
-                *_sentences(survey, label, faults, _SENTENCES),
-                *(f"A repair cannot build {date_spans(days)} of {label}: {why}." for why, days in lost.items()),
-            ],
-            [*([] if faults else unbuilt), *_sentences(survey, label, older, _OLDER_SQL)],
-            is_mendable=len(faults) > sum(map(len, lost.values())),
-            is_beyond_repair=bool(lost),
-        )
+    for node, state in states.items():
+        verdicts = {
+            partition: each
+            for partition, each in state.verdicts.items()
+            if not (is_told and each.is_due and is_told(node, each.run_date))
+        }
+        found[node] = _status(project, node, state, verdicts)
     return found
 
 
-def _sentences(
-    survey: Survey, label: str, faults: Mapping[date, Fault], templates: Mapping[Cause, str]
-) -> Iterator[str]:
-    dates: dict[Fault, list[date]] = defaultdict(list)
-    for day in sorted(faults):
-        dates[faults[day]].append(day)
-    for fault, days in dates.items():
-        other = survey.project.label(fault.node or "")
-        yield f"{label} {templates[fault.cause].format(dates=date_spans(days), node=other)}."
+def _status(project: Project, node: str, state: MartState, verdicts: Mapping[date, Verdict]) -> MartStatus:
+    label = project.label(node)
+
+    def dates(wanted: Callable[[Verdict], object]) -> list[date]:
+        return sorted({each.run_date for each in verdicts.values() if wanted(each)})
+
+    def sentences(describe: Callable[[Project, str, Verdict], str | None]) -> list[str]:
+        return _grouped(label, ((describe(project, node, each), each.run_date) for each in verdicts.values()))
+
+    missing, redefined = dates(lambda each: each.state is State.MISSING), dates(lambda each: each.is_redefined)
+    held = {partition: state.holds[partition] for partition in verdicts if partition in state.holds}
+    left = [
+        (f"is left as it is for {{dates}}: {why_held(project, why)}", verdicts[each]) for each, (why, _) in held.items()
+    ]
+    faults = sentences(_fault) + _grouped(label, ((words, each.run_date) for words, each in left if each.is_due))
+    unbuilt = [f"{label} has not been built."] if state.latest is None and not faults else []
+    older = _grouped(label, ((words, each.run_date) for words, each in left if each.state is State.CURRENT))
+    ways = _ways(project, node, verdicts, held)
+    unsettled = set(dates(lambda each: each.state is not State.CURRENT))
+    return MartStatus(
+        label,
+        "unbuilt" if state.latest is None else "stale" if faults else "current",
+        missing,
+        sorted(set(dates(lambda each: each.state is State.STALE)) - set(missing)),
+        dates(lambda each: each.state is State.REWRITTEN),
+        redefined,
+        sorted(set(dates(lambda each: each.rests_on_older_sql)) - set(redefined)),
+        state.is_behind,
+        faults,
+        sentences(_correction),
+        [*unbuilt, *sentences(_note), *older, *(f"{label} {why_unwatched(project, each)}" for each in state.unwatched)],
+        ways,
+        sorted(
+            unsettled.intersection(
+                day for way, days in ways.items() if way not in ("repair", "redefined") for day in days
+            )
+        ),
+    )
 
 
-def advice(marts: Collection[MartStatus], repair: Request, names: Names) -> list[tuple[str, str]]:
-    """Each a few words, and the command that they lead to."""
-    found = [("To mend that", command_for(repair, names))] if any(each.is_mendable for each in marts) else []
-    if any(each.redefined or each.on_older_sql for each in marts):
-        found.append(("To build those with older SQL again", command_for(replace(repair, redefined=True), names)))
-    if any(each.is_beyond_repair for each in marts):
-        # It builds nothing, so it has no deployment.
-        found.append(("Once the rows that a repair cannot build are right, or will do", f"{repair.command} --accept"))
-    return found
+def _grouped(label: str, described: Iterable[tuple[str | None, date]]) -> list[str]:
+    dates = defaultdict[str, set[date]](set)
+    for words, day in described:
+        if words:
+            dates[words].add(day)
+    return [f"{label} {words.replace('{dates}', date_spans(sorted(days)))}." for words, days in dates.items()]
+
+
+def _fault(project: Project, node: str, verdict: Verdict) -> str | None:
+    if verdict.state is not State.STALE:
+        return "lacks {dates}" if verdict.state is State.MISSING else None
+    if verdict.cause is None and verdict.waits_for == node:
+        return "rests, for {dates}, on an earlier date of its own that is missing or stale"
+    if verdict.cause is None:
+        return f"rests, for {{dates}}, on dates of {project.label(verdict.waits_for or '')} that are missing or stale"
+    if verdict.cause == node:
+        return _OWN_CAUSES[project.is_view(node), project.marts[node].mode.carries_over]
+    if verdict.cause in project.marts:
+        return f"built {{dates}} before {project.label(verdict.cause)} was built again"
+    return f"built {{dates}} before {project.label(verdict.cause)} got other rows for the days that it read"
+
+
+_OWN_CAUSES = {
+    (True, False): "is a view that does not show the sandbox's tables as they are now",
+    (False, True): "took in {dates} before an earlier date, or what it read, was built again",
+    (False, False): "must build {dates} again: its write was interrupted, or what it read has changed since",
+}
+"""By whether the mart is a view, and whether it builds on its earlier dates."""
+
+
+def _correction(project: Project, _: str, verdict: Verdict) -> str | None:
+    if verdict.state is not State.REWRITTEN:
+        return None
+    if verdict.cause is None:
+        return "merged {dates} again, and may still hold keys that its query no longer gives"
+    return f"built {{dates}} from rows of {project.label(verdict.cause)} that have been rewritten since"
+
+
+def _note(project: Project, node: str, verdict: Verdict) -> str | None:
+    if verdict.state is State.BEHIND:
+        return "is behind: a source has changed since it was built for {dates}"
+    if verdict.is_redefined:
+        kept = ". Merging them again could remove no key" if verdict.keeps_old_keys else ""
+        return f"built {{dates}} with older SQL{kept}"
+    if verdict.rests_on_older_sql == node:
+        return "rests, for {dates}, on an earlier date that it built with older SQL"
+    if verdict.rests_on_older_sql:
+        return f"rests, for {{dates}}, on rows that {project.label(verdict.rests_on_older_sql)} built with older SQL"
+    return None
+
+
+def _ways(
+    project: Project, node: str, verdicts: Mapping[date, Verdict], held: Mapping[date, tuple[Held, bool]]
+) -> dict[Way, list[date]]:
+    ways = defaultdict[Way, set[date]](set)
+    for partition, verdict in verdicts.items():
+        if not verdict.is_listed or verdict.state is State.BEHIND:
+            continue
+        if verdict.keeps_old_keys:
+            ways["refresh"].add(verdict.run_date)
+        elif partition not in held:
+            ways["repair" if verdict.is_due else "redefined"].add(verdict.run_date)
+        else:
+            why, can_be_backfilled = held[partition]
+            way: Way = "backfill" if can_be_backfilled else _WAYS.get(why.hold, "accept")
+            ways[way].add(verdict.run_date)
+    return {way: sorted(days) for way, days in ways.items()}
+
+
+_WAYS: dict[Hold, Way] = {Hold.SNAPSHOT: "restate", Hold.OWN_ROWS: "refresh"}
+
+
+def state_line(marts: Mapping[str, MartStatus]) -> str:
+    kinds: dict[str, Callable[[MartStatus], object]] = {
+        "missing or stale": lambda each: each.missing or each.stale,
+        "not built": lambda each: each.state == "unbuilt",
+        "with rewritten dates": lambda each: each.rewritten,
+        "behind a source": lambda each: each.is_behind,
+        "on older SQL": lambda each: each.redefined or each.on_older_sql,
+    }
+    counts = defaultdict[str, int](int)
+    for status in marts.values():
+        if kind := next((words for words, applies in kinds.items() if applies(status)), None):
+            counts[kind] += 1
+    total = counted(len(marts), "mart")
+    if not counts:
+        return f"{total}, all current."
+    details = ", ".join(f"{counts[words]:,} {words}" for words in kinds if words in counts)
+    return f"Out of date: {sum(counts.values()):,} of {total} ({details})."

@@ -1,7 +1,7 @@
 """The result of a run, of one date or many, arranged for whoever must act on it: root causes first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property, partial
@@ -16,12 +16,16 @@ from martflow.project.graph import Graph
 from martflow.project.nodes import Kind
 from martflow.project.project import Project
 from martflow.project.selectors import select_nodes
+from martflow.reporting.advice import advice
 from martflow.reporting.commands import command_for
 from martflow.reporting.critical_path import critical_path
+from martflow.reporting.mends import mend_sentences, mends_json
+from martflow.reporting.plan import cautions_of
 from martflow.reporting.sandbox import sandbox_json
-from martflow.reporting.status import MartStatus, advice, statuses
+from martflow.reporting.status import MartStatus, state_line, statuses
 from martflow.run.standing import Standing
-from martflow.run.state import Day, Run
+from martflow.run.state import Day, Mend, Run
+from martflow.state.verdicts import MartState
 
 
 @dataclass(frozen=True)
@@ -29,10 +33,16 @@ class DayResult:
     run_date: date
     plan: Plan
     outcomes: Mapping[str, Outcome]
+    nodes: Set[str]
+    """Those that have an outcome, or are expected to."""
+
+    @classmethod
+    def so_far(cls, day: Day) -> "DayResult":
+        return cls(day.run_date, day.plan, day.progress.snapshot().outcomes, day.progress.kinds.keys())
 
     @property
     def result(self) -> str:
-        return result_of(Snapshot(len(self.plan.kinds), self.outcomes, (), ()))
+        return result_of(Snapshot(len(self.nodes), self.outcomes, (), ()))
 
     @property
     def graph(self) -> Graph:
@@ -72,6 +82,9 @@ class Summary:
     cautions: Sequence[str] = ()
     standing: Standing | None = None
     record_failure: str | None = None
+    mends: Sequence[Mend] = ()
+    watching: Sequence[Job] = ()
+    """The jobs that told what has changed."""
 
     @classmethod
     def of(cls, run: Run, days: Sequence[Day] = ()) -> "Summary":
@@ -80,21 +93,22 @@ class Summary:
         def result(day: Day) -> DayResult:
             stopped = partial(Outcome, status=Status.CANCELLED, message="the run was stopped first.")
             outcomes = {
-                node: day.progress.outcome(node) or stopped(node, kind) for node, kind in day.plan.kinds.items()
+                node: day.progress.outcome(node) or stopped(node, kind) for node, kind in day.progress.kinds.items()
             }
-            return DayResult(day.run_date, day.plan, outcomes)
+            return DayResult(day.run_date, day.plan, outcomes, outcomes.keys())
 
         request = replace(run.request, first=days[0].run_date, last=None, repair=False) if days else run.request
-        cautions = run.passes[0].plan.timetable.cautions
         return cls(
             run.project,
             request,
             [*map(result, days or run.days)],
             run.seconds,
             run.flow_run_id,
-            cautions,
+            () if days else cautions_of(run),
             None if days else run.standing,
             run.record_failure,
+            list(run.mends),
+            () if days else list(run.stored.charge.jobs),
         )
 
     @cached_property
@@ -125,7 +139,9 @@ class Summary:
         if not (self.request.repair and self.standing):
             return False
         selected = select_nodes(self.project, self.request.select, self.request.exclude)
-        return bool(self.standing.failure) or any(each.faults for node, each in self.marts.items() if node in selected)
+        return bool(self.standing.failure) or any(
+            each.state == "stale" for node, each in self.marts.items() if node in selected
+        )
 
     @cached_property
     def root_causes(self) -> list[Entry]:
@@ -160,12 +176,13 @@ class Summary:
 
     @property
     def jobs(self) -> list[Job]:
-        return [job for outcome in self.outcomes for job in outcome.jobs]
+        outcomes = [*self.outcomes, *(each.outcome for each in self.mends)]
+        return [*(job for outcome in outcomes for job in outcome.jobs), *self.watching]
 
     @property
     def critical_path(self) -> str | None:
         """Of a run of one date."""
-        path = critical_path(self.days[0].plan, self.days[0].outcomes) if len(self.days) == 1 else None
+        path = critical_path(self.days[0].plan, self.days[0].outcomes) if not self.request.has_many_dates else None
         if path is None or self.flow_run_id is None:
             return None
         labels = [self.project.label(node) for node in path.nodes]
@@ -182,11 +199,31 @@ class Summary:
     @cached_property
     def marts(self) -> dict[str, MartStatus]:
         """What is out of date now, apart from the dates that this run has just failed to build."""
-        survey = self.standing.survey if self.standing else None
         unbuilt = {
             (node, day.run_date) for day in self.days for node, outcome in day.outcomes.items() if outcome.causes
         }
-        return statuses(survey, survey.own_faults, lambda node, day: (node, day) in unbuilt) if survey else {}
+        return statuses(self.project, self._states, lambda node, day: (node, day) in unbuilt)
+
+    @cached_property
+    def _states(self) -> Mapping[str, MartState]:
+        """A table that this run has built is as fresh as it can be, however often its sources change."""
+        states = self.standing.states if self.standing else {}
+        named = {mart for marts in self.standing.changed_sources.values() for mart in marts} if self.standing else ()
+        return {
+            node: replace(each, verdicts={}) if each.is_behind and node not in named else each
+            for node, each in states.items()
+        }
+
+    @property
+    def state(self) -> str:
+        """Such as "20 marts, all current." Empty if that cannot be told."""
+        if self.standing is None or self.standing.failure:
+            return ""
+        return state_line(statuses(self.project, self._states))
+
+    @property
+    def mended(self) -> list[str]:
+        return mend_sentences(self.project, self.mends)
 
     @property
     def out_of_date(self) -> list[str]:
@@ -195,23 +232,29 @@ class Summary:
         failure = self.standing.failure if self.standing else None
         return [
             *(sentence for each in self.marts.values() for sentence in each.faults),
+            *(sentence for each in self.marts.values() for sentence in each.corrections),
             *(sentence for sentence, _ in self._changed_sources),
             *([f"Built in part or whole with older SQL: {listed(older, most=10)}."] if older else []),
             *([f"What is out of date cannot be told: {failure}"] if failure else []),
         ]
 
     @property
-    def remedies(self) -> list[tuple[str, str]]:
-        """For what is out of date: a few words each, and a command."""
-        asked, names = self.request, self.project.settings.names
-        anew = Request(
+    def fresh_request(self) -> Request:
+        """One for the same target, from which advice is made."""
+        asked = self.request
+        return Request(
             root=asked.root, target=asked.target, is_deployed=asked.is_deployed, project_dir=asked.project_dir
         )
+
+    @property
+    def remedies(self) -> list[tuple[str, str]]:
+        """For what is out of date: a few words each, and a command. They come after the one that resumes."""
         selectors = [each for _, selection in self._changed_sources for each in selection]
-        again = command_for(replace(anew, first=asked.first, select=selectors), names)
+        again = replace(self.fresh_request, first=self.request.first, select=selectors)
+        found = advice(self.marts, self.fresh_request, self.project, comes_first=not self.resume_command)
         return [
-            *advice(self.marts.values(), replace(anew, repair=True), names),
-            *([("To build their readers again", again)] if selectors else []),
+            *found,
+            *([("To build their readers again", command_for(again, self.project.settings.names))] if selectors else []),
         ]
 
     @cached_property
@@ -219,14 +262,15 @@ class Summary:
         """A sentence for each, and the selectors of what must follow it."""
         label, found = self.project.label, []
         for source, readers in (self.standing.changed_sources if self.standing else {}).items():
-            can_run_again = any(not self.project.marts[each].mode.takes_each_date_once for each in readers)
             sentence = f"{label(source)} has changed since {listed([*map(label, readers)])} read it."
-            found.append((sentence, [f"{label(source)}+"] if can_run_again else []))
+            found.append((sentence, [f"{label(source)}+"]))
         return found
 
     @property
     def warnings(self) -> list[Problem]:
-        own = {each for outcome in self.outcomes for each in outcome.warnings}
+        outcomes = [*self.outcomes, *(each.outcome for each in self.mends)]
+        own = {each for outcome in outcomes for each in outcome.warnings}
+        own |= {Problem(Location("martflow"), each) for each in (self.standing.warnings if self.standing else ())}
         return sorted(own.union(*(day.plan.warnings for day in self.days)))
 
     @property
@@ -274,12 +318,13 @@ class Summary:
         listed_marts = {
             node: each.to_json()
             for node, each in self.marts.items()
-            if each.faults or each.redefined or each.on_older_sql
+            if each.faults or each.rewritten or each.redefined or each.on_older_sql
         }
         changed = dict(self.standing.changed_sources) if self.standing else {}
         return ({"runs": runs} if self.request.has_many_dates else runs[0]) | {
             "out_of_date": listed_marts,
             "changed_sources": changed,
+            "mended": mends_json(self.mends),
             **sandbox_json(self.standing),
         }
 

@@ -1,6 +1,6 @@
 """The short account at the end of a run, as lines of text with their styles."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from textwrap import indent
 
@@ -14,7 +14,7 @@ Line = tuple[str, str]
 _MOST_IN_A_BACKFILL, _MOST_SENTENCES = 10, 20
 
 
-def summary_lines(summary: Summary) -> Iterator[Line]:
+def summary_lines(summary: Summary, links: Sequence[str] = ()) -> Iterator[Line]:
     most = _MOST_IN_A_BACKFILL if summary.request.has_many_dates else None
 
     def some(entries: list[Entry], lines: Callable[[Entry], Iterator[Line]]) -> Iterator[Line]:
@@ -28,11 +28,7 @@ def summary_lines(summary: Summary) -> Iterator[Line]:
     yield from some(summary.waived, partial(_note, verb="was waived"))
     yield from some(summary.warned, partial(_note, verb="has warnings"))
     yield from sandbox_lines(summary.project, summary.standing)
-    sentences = summary.out_of_date
-    yield from ((sentence, "yellow") for sentence in sentences[:_MOST_SENTENCES])
-    if len(sentences) > _MOST_SENTENCES:
-        yield f"`martflow status` has {len(sentences) - _MOST_SENTENCES:,} more.", "yellow"
-    yield from remedy_lines(summary.remedies)
+    yield from _at_most(summary.mended, "", "--json has {} more.")
     yield from ((f"{each.location}: warning: {each.message}", "yellow") for each in summary.warnings)
     yield from ((str(error), "red") for error in summary.stray_errors)
     style = "bold green" if summary.result == "succeeded" else "bold red"
@@ -43,13 +39,29 @@ def summary_lines(summary: Summary) -> Iterator[Line]:
         yield f"{describe_jobs(summary.jobs)}.", ""
     if savings := describe_savings(summary.outcomes):
         yield savings, ""
+    yield from ((line, "dim") for line in links)
+    yield from _state_lines(summary)
+
+
+def _state_lines(summary: Summary) -> Iterator[Line]:
+    sentences = summary.out_of_date
+    if summary.state:
+        yield summary.state, "bold green" if summary.state.endswith("all current.") else "bold yellow"
+    yield from _at_most(sentences, "yellow", "`martflow status` has {} more.")
     if summary.resume_command:
         yield f"To go on from here: {summary.resume_command}", ""
+    yield from remedy_lines(summary.remedies)
+
+
+def _at_most(sentences: list[str], style: str, more: str) -> Iterator[Line]:
+    yield from ((sentence, style) for sentence in sentences[:_MOST_SENTENCES])
+    if len(sentences) > _MOST_SENTENCES:
+        yield more.format(f"{len(sentences) - _MOST_SENTENCES:,}"), style
 
 
 def remedy_lines(remedies: list[tuple[str, str]]) -> Iterator[Line]:
     for words, command in remedies:
-        yield from ((f"{words}:", "yellow"), (f"  {command}\n", ""))
+        yield from ((f"{words}:", "yellow"), (f"  {command}", ""))
 
 
 def _cause(cause: Entry) -> Iterator[Line]:

@@ -92,7 +92,7 @@ def parsed(mart: Mart) -> AnalysedSql | None:
 def _stored(shape: Type, mart: Mart) -> Type:
     """A result as its table holds it. Keys and partitions decide which earlier rows stay."""
     settings = mart.settings
-    keeps_by_date = mart.mode.keeps_dates_apart or settings.partition_expiration_days
+    keeps_by_date = mart.mode.is_partitioned or settings.partition_expiration_days
     keys = [*settings.unique_key, *([settings.partition_by] if keeps_by_date and settings.partition_by else ())]
     doubt = min(shape.total, Reach.PERHAPS) if mart.settings_unreadable else Reach.NO
     return shape.reached(doubt, *((shape.member(key) or NULL).total for key in keys))

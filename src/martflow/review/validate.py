@@ -54,4 +54,4 @@ def validate_tables(
         outcomes = dict(zip(nodes, pool.map(run, nodes), strict=True))
     plan = Plan({node: Step(node, Kind.VALIDATION) for node in nodes}, (*stray, *project.problems_of(nodes)))
     request = Request(root=project.root, first=run_date, target=target)
-    return Summary(project, request, [DayResult(run_date, plan, outcomes)], time.monotonic() - started)
+    return Summary(project, request, [DayResult(run_date, plan, outcomes, outcomes.keys())], time.monotonic() - started)

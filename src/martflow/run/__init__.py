@@ -1,1 +1,1 @@
-"""Internal. A run: its preparation, and what each step does. It needs no Prefect."""
+"""Internal. A run: its preparation, its loop, and each mart's build. It needs only a way to start a task."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from martflow.planning.timetable import Timetable
 from martflow.problems import WarehouseError
 from martflow.project.marts import Mart
 from martflow.run.state import Run
@@ -12,14 +11,14 @@ from martflow.sql.names import quoted
 from martflow.warehouse.protocol import Estimator, Query
 
 
-def estimated_bytes(run: Run, timetable: Timetable) -> dict[str, int]:
+def estimated_bytes(run: Run) -> dict[str, int]:
     """A dry run of each mart's last date stands for all its dates. A mart whose parents are unbuilt has none."""
     warehouse, marts = run.warehouse, run.project.marts
     if not isinstance(warehouse, Estimator):
         return {}
 
     def estimate(node: str) -> int | None:
-        mart, days = marts[node], timetable.dates[node]
+        mart, days = marts[node], run.planned.dates[node]
         try:
             sql = (
                 mart.sql
@@ -34,7 +33,9 @@ def estimated_bytes(run: Run, timetable: Timetable) -> dict[str, int]:
         except WarehouseError:
             return None
 
-    nodes = [node for node, days in timetable.dates.items() if days and node in marts and marts[node].mode.stores_rows]
+    nodes = [
+        node for node, days in run.planned.dates.items() if days and node in marts and marts[node].mode.stores_rows
+    ]
     with ThreadPoolExecutor(run.concurrency) as pool:
         return {node: size for node, size in zip(nodes, pool.map(estimate, nodes), strict=True) if size is not None}
 

@@ -1,34 +1,33 @@
 """Prepares a run. This needs no Prefect, so a bad call is refused at once."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import cache, partial
 
-from martflow.planning.faults import Evidence
+from martflow.planning.ask import MOST_DATES, Ask, ask_of
 from martflow.planning.plan import unselected_parents
-from martflow.planning.planner import Stored, plan_run
-from martflow.planning.progress import Progress
-from martflow.planning.receipts import version_after
+from martflow.planning.planner import Planner, RunPlan
 from martflow.planning.request import Request
-from martflow.planning.staleness import Survey
-from martflow.planning.timetable import MOST_DATES
 from martflow.planning.waivers import resolve_waivers
 from martflow.problems import CannotStartError, Location, Problem, WarehouseError
+from martflow.project.calendar import date_range
 from martflow.project.project import Project, load_project
-from martflow.project.selectors import select_nodes
+from martflow.project.selectors import named_nodes, select_nodes
 from martflow.project.settings import Settings, load_settings
 from martflow.record.observations import Observations
-from martflow.run.holdings import Holdings
+from martflow.run.look import focus_of
 from martflow.run.protection import allowed_edits
-from martflow.run.state import Day, Pass, Run
+from martflow.run.sandbox_tables import forget_outdated
+from martflow.run.state import Run
+from martflow.run.stored import Stored
 from martflow.sql.names import TableName
+from martflow.state.receipts import version_after, version_at
 from martflow.validation.run import with_expectations_checked
 from martflow.warehouse.protocol import Warehouse
 from martflow.warehouse.stop import Stop
 
-_MOST_PASSES = 4
 Connect = Callable[[Project, str], AbstractContextManager[Warehouse]]
 
 
@@ -47,8 +46,30 @@ def prepare_run(request: Request, connect: Connect, stop: Stop) -> Iterator[Run]
             for path in uncommitted
         )
         project = replace(project, warnings=(*project.warnings, *warnings))
-    if first and request.last:
-        _check_range(settings, request, first, request.last)
+    selected = _selection(project, request)
+    with connect(project, target) as warehouse:
+        project = with_expectations_checked(project, selected)
+        stored = Stored(project, warehouse, target, stop, first)
+        forget_outdated(stored, () if request.repair else selected)
+        try:
+            planner, planned = _plan(stored, request, selected)
+        except WarehouseError as error:
+            raise CannotStartError(f"what earlier runs left cannot be read: {error}") from None
+        validations = [each for node, each in project.validations.items() if node in selected]
+        observations = Observations(stored.record, validations, _dates_at_most(stored, planned))
+        run = Run(
+            request, project, warehouse, stop, selected, stored, planner, planned, observations, loaded_at, uncommitted
+        )
+        if not (run.days or request.dry_run):
+            with suppress(WarehouseError):  # What a look has found is found again by the next.
+                stored.notes.save()
+        yield run
+
+
+def _selection(project: Project, request: Request) -> set[str]:
+    first, last = request.first, request.last
+    if first and last:
+        _check_range(project.settings, request, first, last)
     elif request.repair and request.permissions.full_refresh:
         raise CannotStartError(
             "full_refresh needs first_date and last_date. A repair drops no rows that it cannot rebuild."
@@ -56,22 +77,23 @@ def prepare_run(request: Request, connect: Connect, stop: Stop) -> Iterator[Run]
     elif request.permissions.full_refresh and not request.select:
         raise CannotStartError("--full-refresh drops rows, so it needs --select to name the marts.")
     selected = select_nodes(project, request.select, request.exclude)
-    if request.is_backfill and project.marts.keys().isdisjoint(select_nodes(project, request.select)):
+    if first and last:
+        _check_marts(project, request, selected, date_range(first, last))
+    resolve_waivers(project, selected, request.waive, request.reason)  # A typo is refused before the warehouse opens.
+    return selected
+
+
+def _check_marts(project: Project, request: Request, selected: set[str], days: list[date]) -> None:
+    if project.marts.keys().isdisjoint(select_nodes(project, request.select)):
         advice = f"no mart is selected. Add a + for what is below it: --select {request.select[0]}+."
         raise CannotStartError(advice if selected else "no mart has changed, so there is nothing to backfill.")
-    resolve_waivers(project, selected, request.waive, request.reason)  # A typo is refused before the warehouse opens.
-    with connect(project, target) as warehouse:
-        project = with_expectations_checked(project, selected)
-        run = Run(request, project, warehouse, stop, selected, Holdings(project, warehouse, stop, first), loaded_at)
-        run.uncommitted = uncommitted
-        run.sandbox_tables.forget_outdated(() if request.repair else selected)
-        try:
-            run.passes.append(_plan_pass(run, request))
-        except WarehouseError as error:
-            raise CannotStartError(f"what earlier runs left cannot be read: {error}") from None
-        if not run.days and not request.repair:
-            raise CannotStartError(f"no selected mart is due from {first} to {request.last}: see its run_on.")
-        yield run
+    marts = [project.marts[node] for node in selected if node in project.marts]
+    is_named = (
+        all(each.mode.keeps_history for each in marts)
+        and named_nodes(project, request.select) >= set(selected) & project.marts.keys()
+    )
+    if is_named and not any(mart.settings.is_due(day) for mart in marts for day in days):
+        raise CannotStartError(f"no selected mart is due from {days[0]} to {days[-1]}: see its run_on.")
 
 
 def _check_range(settings: Settings, request: Request, first: date, last: date) -> None:
@@ -85,59 +107,58 @@ def _check_range(settings: Settings, request: Request, first: date, last: date) 
         raise CannotStartError(f"a backfill takes at most {MOST_DATES:,} dates. Split the range.")
 
 
-def catch_up(run: Run) -> Pass | None:
-    """A further pass, for what came to light in the last: a date that a daily run added, or a late source's rows."""
-    request, survey = run.request, run.standing.survey if run.standing else None
-    went_well = not any(outcome.causes for outcome in run.snapshot().outcomes.values()) if run.days else False
-    if not (survey and request.has_many_dates and went_well) or len(run.passes) == _MOST_PASSES:
-        return None
-    if request.is_backfill:
-        # Only its own marts' new dates are a backfill's business.
-        before, dates = run.passes[0].stored.survey.held, run.passes[0].plan.timetable.dates
-        known = {
-            node: max(days[-1], before[node].latest if node in before else days[-1])
-            for node, days in dates.items()
-            if days and node in survey.held
-        }
-        if not (moved := [latest for node, latest in known.items() if survey.held[node].latest > latest]):
-            return None
-        request = replace(request, repair=True, first=min(moved), last=None)
-    further = _plan_pass(run, request, survey)
-    if not further.days or further.plan.timetable.dates == run.passes[-1].plan.timetable.dates:
-        return None
-    run.passes.append(further)
-    return further
-
-
-def _plan_pass(run: Run, request: Request, survey: Survey | None = None) -> Pass:
-    record, warehouse, holdings = run.record, run.warehouse, run.holdings
+def _plan(stored: Stored, request: Request, selected: set[str]) -> tuple[Planner, RunPlan]:
+    project, record, warehouse = stored.project, stored.record, stored.warehouse
     listing = cache(lambda project, dataset: set(warehouse.tables(project, dataset)))
 
     def exists(name: TableName) -> bool:
         table = warehouse.placement.read(name)
         return table in listing(table.project, table.dataset)
 
-    # A whole daily run, the usual case, needs only the durations.
-    previous, day = record.previous_runs(), None if request.has_many_dates else request.first
-    looks_back, resumes = request.has_many_dates or request.resume, request.resume and not request.repair
-    found = survey or (
-        holdings.survey(run.selected, previous, day)
-        if looks_back
-        else Survey(holdings.inputs, holdings.definitions, Evidence())
-    )
-    nodes = unselected_parents(run.project, run.selected) | (run.selected if resumes else set())
-    stored = Stored(
-        previous=previous,
-        attempts=record.attempts(day or date.min, day or date.max, nodes) if looks_back or nodes else {},
-        survey=found,
-        exists=exists,
-        reads_changed_source=lambda node: bool(holdings.changed_sources(found, node, day, if_unsure=True)),
-        began=record.began(request.key) if request.is_backfill and resumes else None,
-    )
-    plan = plan_run(run.project, run.selected, request, stored)
-    validations = [each for node, each in run.project.validations.items() if node in run.selected]
-    observations = Observations(record, validations, plan.days)
-    days = {day: Day(run, day, each, plan.timetable, Progress(each), observations) for day, each in plan.days.items()}
-    for each in days.values():
-        each.progress.listen(partial(observations.add, each.run_date))
-    return Pass(plan, days, stored)
+    ask, previous = _ask(stored, request), record.previous_runs()
+    if not request.has_many_dates:
+        # A whole daily run, the usual case, needs only the durations.
+        nodes = unselected_parents(project, selected) | (selected if request.resume else set())
+        attempts = record.attempts(ask.first, ask.first, nodes) if nodes else {}
+        previous = replace(previous, attempts=attempts.get(ask.first, {}))
+    planner = Planner(stored, request, selected, previous, exists, partial(_looks_at_the_date, stored))
+    return planner, planner.many_dates(ask, selected) if request.has_many_dates else planner.night(ask)
+
+
+def _ask(stored: Stored, request: Request) -> Ask:
+    """It also tells `stored` which dates are due for this run, and which days its looks hash."""
+    project, last = stored.project, request.last or request.first
+    if last:
+        stored.asked_through = last
+        stored.start(last)
+    ask = ask_of(request, project.settings, stored.started)
+    focus = focus_of(stored.started or datetime.now(UTC).date(), project.settings.catch_up_days)
+    if request.first and last:
+        focus = replace(focus, named=range(request.first.toordinal(), last.toordinal() + 1))
+    if request.is_backfill:
+        focus = replace(
+            focus,
+            reloaded=project.graph.with_descendants(
+                named_nodes(project, request.select) & project.graph.parents.keys()
+            ),
+        )
+        if request.resume and (began := stored.record.began(request.key)):
+            ask = replace(ask, resumes=True, began=version_at(began))
+    stored.focus = focus
+    return ask
+
+
+def _looks_at_the_date(stored: Stored, guard: str) -> bool:
+    """A table that uses @run_date holds one date, so a validation query on it cannot be asked about another."""
+    project = stored.project
+    if source := project.sources.get(guard):
+        return source.rule.ready is not None or bool(stored.looks.watches.awaited(guard, None))
+    reads_one_date = not stored.inputs.dated_tables.isdisjoint(project.through_views(guard))
+    return project.validations[guard].looks_at_the_date and not reads_one_date
+
+
+def _dates_at_most(stored: Stored, planned: RunPlan) -> list[date]:
+    """The first and the last date that the run is likely to check."""
+    ask = planned.ask
+    days = [day for each in planned.dates.values() for day in each] or [min(ask.missing_from, ask.first), ask.last]
+    return [min(days), max(*days, stored.started or date.min)]

@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import date
 
 from martflow.modes.registry import stamps_history
-from martflow.planning.receipts import CLONE, OvertakenError, Stamp
 from martflow.problems import Location, Problem, WarehouseError
 from martflow.project.marts import Mart
 from martflow.sql.names import TableName
+from martflow.state.receipts import CLONE, OvertakenError, Stamp
 from martflow.warehouse.ledger import read_ledger
 from martflow.warehouse.protocol import TableInfo, Warehouse
 from martflow.warehouse.schema_change import renames

@@ -7,21 +7,22 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
 
+from martflow.modes.base import Shape
 from martflow.planning.outcomes import Outcome, Status
-from martflow.planning.receipts import UNTIMED
-from martflow.planning.staleness import Survey
 from martflow.problems import WarehouseError
 from martflow.project.calendar import date_spans
 from martflow.run.standing import Read, Standing
 from martflow.run.state import Run
+from martflow.state.receipts import UNTIMED
+from martflow.state.verdicts import MartState
 from martflow.warehouse.protocol import LOOKUPS_AT_ONCE
 from martflow.warehouse.stop import StoppedError
 
 
 def with_sandbox_reads(run: Run, standing: Standing) -> Standing:
-    if run.warehouse.placement.sandbox is None or standing.survey is None:
+    if run.warehouse.placement.sandbox is None or standing.failure:
         return standing
-    project, survey = run.project, standing.survey
+    project = run.project
     outcomes = [
         (day.run_date, outcome)
         for day in run.days
@@ -29,22 +30,22 @@ def with_sandbox_reads(run: Run, standing: Standing) -> Standing:
         if node in project.marts
     ]
     built = {outcome.id for _, outcome in outcomes if outcome.status == Status.SUCCEEDED}
-    inputs = {parent for node in built for parent in run.holdings.inputs.direct(node)} - built
-    marts = [_mart(run, survey, node) for node in sorted(inputs & project.marts.keys())]
+    inputs = {parent for node in built for parent in run.stored.inputs.direct(node)} - built
+    marts = [_mart(run, standing.states.get(node, MartState()), node) for node in sorted(inputs & project.marts.keys())]
     with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
         sources = list(pool.map(partial(_source, run), sorted(inputs & project.sources.keys())))
     return replace(standing, reads=[*marts, *sources], cautions=list(dict.fromkeys(_cautions(run, outcomes))))
 
 
-def _mart(run: Run, survey: Survey, node: str) -> Read:
-    is_own, held = run.warehouse.placement.holds(run.project.marts[node].name), survey.held.get(node)
-    if held is None:
+def _mart(run: Run, state: MartState, node: str) -> Read:
+    is_own = run.warehouse.placement.holds(run.project.marts[node].name)
+    if state.latest is None:
         return Read(node, is_own)
-    version = max(held.versions.values())
-    written = datetime.fromtimestamp(version / 1e6, UTC) if version > UNTIMED else None
-    has_other_sql = held.latest in survey.redefinitions[node] and not run.project.keeps_history(node)
-    fault = survey.own_redefinitions[node].get(held.latest)
-    return Read(node, is_own, written, None if run.project.is_view(node) else held.latest, has_other_sql or bool(fault))
+    written = datetime.fromtimestamp(state.changed_at / 1e6, UTC) if state.changed_at > UNTIMED else None
+    latest = [each for each in state.verdicts.values() if each.run_date == state.latest]
+    is_whole = not run.project.keeps_history(node)
+    has_older_sql = any(each.is_redefined or (is_whole and each.rests_on_older_sql) for each in latest)
+    return Read(node, is_own, written, None if run.project.is_view(node) else state.latest, has_older_sql)
 
 
 def _source(run: Run, node: str) -> Read:
@@ -73,7 +74,7 @@ def _cautions(run: Run, outcomes: Sequence[tuple[date, Outcome]]) -> Iterator[st
                 else outcome.message
             )
             yield f"{mart.label} was not tried, and its readers got production's rows: {why}"
-        elif outcome.status == Status.SUCCEEDED and was_cloned and run.holdings.inputs.shows_one_state(outcome.id):
+        elif outcome.status == Status.SUCCEEDED and was_cloned and mart.mode.shape is Shape.CUMULATIVE:
             yield (
                 f"{mart.label} began with the rows that production had written for {day}. "
                 "Those that its query no longer gives are still there."

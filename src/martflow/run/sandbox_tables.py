@@ -5,14 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from martflow.planning.receipts import CLONE, OvertakenError, Stamp
-from martflow.planning.request import Permissions
-from martflow.planning.timetable import Timetable
+from martflow.planning.ask import Ask
 from martflow.problems import Location, WarehouseError
 from martflow.project.marts import Mart
-from martflow.run.holdings import Holdings
+from martflow.run.column_order import order_flags
 from martflow.run.mart_build import MartBuild
-from martflow.run.reading import RunReading
+from martflow.run.stored import Stored
+from martflow.state.receipts import CLONE, OvertakenError, Stamp, version_after
 from martflow.warehouse.ledger import read_ledger
 from martflow.warehouse.protocol import Warehouse
 from martflow.warehouse.sandbox import last_build
@@ -22,9 +21,17 @@ _MOST_DATES_DROPPED = 7
 """For a fresher clone. More are the work of a backfill or of a team's staging, and too dear to drop."""
 
 
+def forget_outdated(stored: Stored, nodes: Collection[str]) -> None:
+    """These are about to start over from production's, so the plan must not count on the sandbox's."""
+    project, sandbox = stored.project, stored.warehouse.placement.sandbox
+    for node in project.marts.keys() & set(nodes) if sandbox else ():
+        if sandbox and not stored.is_in_the_sandbox(node):
+            sandbox.held.pop(project.marts[node].name, None)
+
+
 @dataclass
 class SandboxTables:
-    holdings: Holdings
+    stored: Stored
     loaded_at: int
     cloned_dates: dict[str, Collection[date]] = field(default_factory=dict)
     """Those that each mart brought along from production, if this run cloned it."""
@@ -33,57 +40,63 @@ class SandboxTables:
     _begun: set[str] = field(default_factory=set)
     _locks: dict[str, threading.Lock] = field(default_factory=dict)
 
-    def forget_outdated(self, nodes: Collection[str]) -> None:
-        """These are about to start over from production's, so the plan must not count on the sandbox's."""
-        project, sandbox = self.holdings.project, self.holdings.warehouse.placement.sandbox
-        for node in project.marts.keys() & set(nodes) if sandbox else ():
-            if sandbox and not self.holdings.is_current(node):
-                sandbox.held.pop(project.marts[node].name, None)
-
-    def prepare(self, node: str, warehouse: Warehouse, run_date: date, timetable: Timetable) -> None:
-        if warehouse.placement.sandbox is None:
-            return
-        project, rank = self.holdings.project, self.holdings.inputs.rank
-        for view in sorted(filter(project.is_view, project.through_views(node)), key=lambda each: rank.get(each, 0)):
+    def bind_views(self, node: str, warehouse: Warehouse, run_date: date) -> None:
+        project, rank = self.stored.project, self.stored.inputs.rank
+        views = filter(project.is_view, project.through_views(node)) if warehouse.placement.sandbox else ()
+        for view in sorted(views, key=lambda each: rank.get(each, 0)):
             with self._locks.setdefault(view, threading.Lock()):
                 self._bind(view, warehouse, run_date)
+
+    def prepare(self, node: str, warehouse: Warehouse, run_date: date, ask: Ask) -> None:
+        if warehouse.placement.sandbox is None:
+            return
+        self.bind_views(node, warehouse, run_date)
+        mart, is_a_night = self.stored.project.marts[node], ask.first == ask.last and not ask.is_backfill
         with self._locks.setdefault(node, threading.Lock()):
-            if node in project.marts and node not in self._begun:
-                mart, permissions = project.marts[node], timetable.permissions(node, run_date)
-                if not self.holdings.is_current(node) or (
-                    permissions.is_for_its_date and self._is_behind(mart, run_date)
-                ):
-                    self._start_over(mart, warehouse, run_date, clone=not permissions.full_refresh)
+            if node not in self._begun:
+                if not self.stored.is_in_the_sandbox(node) or (is_a_night and self._is_behind(mart, run_date)):
+                    self._start_over(mart, warehouse, run_date, clone=not ask.permissions.full_refresh)
+                    self.stored.forget(node)
                 self._begun.add(node)
 
     def _is_behind(self, mart: Mart, run_date: date) -> bool:
         """Whether production has gone on since it was cloned, so that this date would leave a gap."""
         if not mart.mode.keeps_history:
             return False
-        warehouse, stop, node = self.holdings.warehouse, self.holdings.stop, str(mart.name)
-        own = self.holdings.ledger(node, self.holdings.info(node))
-        built = [day for day in own.versions if own.receipt(day).lineage]
+        warehouse, stop, node = self.stored.warehouse, self.stored.stop, str(mart.name)
+        own = self.stored.history(node).receipts.values()
+        built, latest = (
+            sorted({each.run_date for each in own if each.lineage}),
+            max((each.run_date for each in own), default=date.max),
+        )
         theirs = last_build(warehouse, mart, mart.name, stop)
-        has_gap = theirs and any(max(own.versions, default=date.max) < day < run_date for day in theirs.dates)
+        has_gap = theirs and any(latest < day < run_date for day in theirs.dates)
         if has_gap and len(built) <= _MOST_DATES_DROPPED:
             self.dropped_dates[node] = built
         return node in self.dropped_dates
 
     def _bind(self, view: str, warehouse: Warehouse, run_date: date) -> None:
         """Production's view shows production's tables, so one that the run leaves out is made here if it must be."""
-        if not self.holdings.is_unbound(view):
+        if not self.stored.is_unbound(view):
             return
-        project = self.holdings.project
+        project = self.stored.project
         mart = project.marts[view]
         if mart.problems:
             raise WarehouseError.of(*mart.problems)
         self._start_over(mart, warehouse, run_date, clone=False)
-        reading = RunReading(self.holdings, view, run_date, self.loaded_at, (), False)
-        MartBuild(warehouse, project.settings, mart, run_date, Permissions(), self.holdings.stop, None, reading).run()
+        stored, build = self.stored, MartBuild(warehouse, mart, self.stored.stop)
+        definition, lineage = stored.definitions.in_the_files(view), stored.lineage(view)
+        stamp = Stamp(
+            mart.mode.stamp, run_date, version_after(), definition, "", self.loaded_at, order_flags(stored, view)
+        )
+        build.replace_all(build.placed, replace(stamp, lineage=lineage), None)
+        assert warehouse.placement.sandbox
+        warehouse.placement.sandbox.held[mart.name] = lineage
+        stored.forget(view)
 
     def _start_over(self, mart: Mart, warehouse: Warehouse, run_date: date, clone: bool) -> None:
         """What other SQL left would mix with the new rows, or refuse them. The ledger goes first, and comes last."""
-        placement, stop = warehouse.placement, self.holdings.stop
+        placement, stop = warehouse.placement, self.stored.stop
         assert placement.sandbox
         table, ledger = placement.placed(mart).name, placement.ledgers(mart.name)[0]
         if (there := warehouse.describe(table, stop, with_fields=False)) and not (there.stamp and there.stamp.lineage):
@@ -101,12 +114,12 @@ class SandboxTables:
 
     def _clone(self, mart: Mart, warehouse: Warehouse, run_date: date) -> bool:
         """False if production wrote between the two clones, so that the ledger may not speak for the rows."""
-        placement, stop = warehouse.placement, self.holdings.stop
+        placement, stop = warehouse.placement, self.stored.stop
         info = warehouse.describe(mart.name, stop, with_fields=False)
         if info is None or info.is_view:
             return True
         before = read_ledger(warehouse, mart, mart.name, info, stop)
-        self.cloned_dates[str(mart.name)] = before.versions
+        self.cloned_dates[str(mart.name)] = {each.run_date for each in before.history.receipts.values()}
         stamp = replace(info.stamp or Stamp(mart.mode.stamp, run_date), lineage=CLONE)
         try:
             warehouse.clone(mart.name, placement.written(mart.name), stamp, stop)

@@ -1,14 +1,14 @@
 """What is out of date when a run ends."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import NamedTuple
 
-from martflow.planning.staleness import Survey
 from martflow.problems import CannotStartError, WarehouseError
-from martflow.run.holdings import Holdings
+from martflow.run.stored import Stored
+from martflow.state.survey import Survey
+from martflow.state.verdicts import MartState
 from martflow.warehouse.stop import StoppedError
 
 
@@ -25,31 +25,46 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Standing:
-    survey: Survey | None
+    states: Mapping[str, MartState] = field(default_factory=dict)
+    """Parents first."""
     failure: str | None = None
-    """Why there is no survey."""
+    """Why there are none."""
     changed_sources: Mapping[str, list[str]] = field(default_factory=dict)
     """Each with the marts that read it before it changed, and that the run left alone."""
+    warnings: Sequence[str] = ()
     reads: Sequence[Read] = ()
     cautions: Sequence[str] = ()
     """These two are of a sandbox."""
 
 
-def standing_of(
-    holdings: Holdings, selected: Collection[str], skipped: Collection[str], run_date: date | None
-) -> Standing | None:
+def standing_of(stored: Stored, selected: Collection[str], left_alone: Collection[str] = ()) -> Standing | None:
     """Of the selected marts, and all that are above or below them. None if the run is stopped."""
-    project, changed = holdings.project, defaultdict(list)
+    project = stored.project
+    stored.asked_through = None
+    stored.focus = stored.focus and replace(stored.focus, hashes=False, named=range(0), reloaded=())
+    for node in (*project.marts, *(source for mart in left_alone for source in stored.inputs.sources(mart))):
+        stored.tables.forget(node)
     try:
-        holdings.stop.check()
-        survey = holdings.survey(
-            project.graph.with_descendants(project.marts.keys() & set(selected)), kept_date=run_date
-        )
-        for mart in sorted(skipped):
-            for source in holdings.changed_sources(survey, mart, run_date, if_unsure=False):
-                changed[source].append(mart)
+        stored.stop.check()
+        survey = Survey(stored)
+        below = project.graph.with_descendants(project.marts.keys() & set(selected))
+        states = survey.states(project.graph.with_ancestors(below) & project.marts.keys())
+        changed = _changed_sources(survey, stored, left_alone)
     except StoppedError:
         return None
     except (WarehouseError, CannotStartError) as error:
-        return Standing(None, str(error))
-    return Standing(survey, changed_sources=changed)
+        return Standing(failure=str(error))
+    return Standing(states, changed_sources=changed, warnings=stored.warnings)
+
+
+def _changed_sources(survey: Survey, stored: Stored, marts: Collection[str]) -> dict[str, list[str]]:
+    """A stamp holds one digest of all its sources, so their times tell which of them it was."""
+    changed: dict[str, list[str]] = {}
+    for mart in sorted(marts):
+        state, sources = survey.state(mart), stored.inputs.sources(mart)
+        if state.is_behind:
+            infos = {each: stored.tables.info(each) for each in sources}
+            times = {each: info.modified.timestamp() * 1e6 for each, info in infos.items() if info and info.modified}
+            for source in [each for each in times if times[each] > state.changed_at] or sources:
+                changed.setdefault(source, []).append(mart)
+    return changed

@@ -1,68 +1,102 @@
-"""`skip_unchanged`: proves that building a table again would give the rows that it has."""
+"""`skip_unchanged`: proves that building a current table again would give the rows that it has."""
 
-from collections.abc import Callable, Sequence
+import json
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property
 from importlib.metadata import version
+from typing import NamedTuple
 
-from martflow.planning.definitions import digest
-from martflow.planning.receipts import Receipt, parse_receipts
+from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.resume import definition_hash
+from martflow.problems import WarehouseError
 from martflow.project.nodes import suite_id
 from martflow.project.suites import BATCH
-from martflow.run.holdings import Holdings
+from martflow.run.state import Run
 from martflow.sql.references import RUN_DATE
 from martflow.sql.steadiness import is_steady
+from martflow.state.definitions import digest
+from martflow.state.receipts import Stamp
 from martflow.warehouse.protocol import TableInfo
+from martflow.warehouse.stop import Stop
 
 _RELEASE = version("martflow")  # Another may translate local SQL otherwise.
 
 
+class Proof(NamedTuple):
+    """Kept in the run record. Without it, the table is only built again."""
+
+    version: int
+    inputs: str
+    """A digest of all that decides the rows."""
+    written: str
+    """The warehouse's version of the table as the run left it, which shows an edit by hand."""
+    rows: int | None
+    passed: str
+    """A digest of the suite that these rows have met in full."""
+
+
 @dataclass
 class Unchanged:
-    holdings: Holdings
+    run: Run
     node: str
-    run_date: date
-    earlier_receipts: Sequence[str]
-    """None may spare a build that a person has asked for, as in a backfill."""
+    stamp: Stamp
+    """The one that a build would give the table now."""
 
-    def seal(self, receipt: Receipt, describe: Callable[[str], TableInfo | None]) -> str:
-        """A digest of all that decides the rows. Empty if something could change them unseen."""
-        project, inputs = self.holdings.project, self.holdings.inputs
-        is_as_in_the_files = receipt.definition == self.holdings.definitions.in_the_files(self.node)[0]
-        if receipt.off_date or receipt.ahead or not is_as_in_the_files or not self._is_steady(self.node):
+    def __post_init__(self) -> None:
+        applies = self.run.project.settings.skip_unchanged and self.run.project.is_plain_table(self.node)
+        self._inputs = self._digest_of_inputs() if applies else ""
+
+    def _digest_of_inputs(self) -> str:
+        """Empty if something could change the rows unseen."""
+        project, stored = self.run.project, self.run.stored
+        if self.stamp.definition != stored.definitions.in_the_files(self.node) or not self._is_steady(self.node):
             return ""
         versions = {}
-        for parent in (each for each in inputs.direct(self.node) if not project.is_view(each)):
-            is_wildcard = parent in project.sources and project.sources[parent].name.is_wildcard
-            info = None if is_wildcard else describe(parent)
+        for parent in (each for each in stored.inputs.direct(self.node) if not project.is_view(each)):
+            info = None if stored.tables.name(parent).is_wildcard else stored.tables.info(parent)
             if not (info and info.version) or info.loses_rows:
                 return ""
-            # Skipping a parent changes its labels, and so its version. Its own step sees an edit by hand.
+            # Skipping a parent changes its labels, and so its version. Its own task sees an edit by hand.
             is_skippable = project.is_plain_table(parent) and info.stamp and self._is_steady(parent)
-            versions[parent] = None if is_skippable else info.version
+            versions[parent] = info.stamp.version if info.stamp and is_skippable else info.version
         settings = project.marts[self.node].settings
         layout = (settings.partition_by, settings.cluster_by)
-        return digest(_RELEASE, receipt.definition, receipt.lineage, receipt.inputs, versions, layout)
+        return digest(_RELEASE, self.stamp.definition, self.stamp.reads, self.stamp.lineage, versions, layout)
 
-    def receipt_of(self, table: TableInfo, seal: str) -> Receipt | None:
-        """The one that speaks for the table's rows, if they are those that this seal would give."""
-        if not (seal and table.stamp and table.version) or table.loses_rows:
+    def proof_for(self, table: TableInfo) -> Proof | None:
+        """The one that speaks for the table's rows, if a build would give the same."""
+        given = self.run.request.permissions
+        if (
+            not (self._inputs and table.stamp and table.version)
+            or table.loses_rows
+            or given.full_refresh
+            or given.reapply
+        ):
             return None
-        wanted = (table.stamp.version, seal, table.version)
-        for receipt in reversed(parse_receipts(self.earlier_receipts)):
-            if (receipt.read_at, receipt.seal, receipt.written) == wanted:
-                # `status` would call it stale after such news, whatever the versions say.
-                tables = (self.node, *self.holdings.inputs.direct(self.node))
-                has_news = any(self.holdings.last_news(each, self.run_date) > receipt.read_at for each in tables)
-                return None if has_news else receipt
+        for text in reversed(self.run.planner.previous.proofs.get(self.node, ())):
+            with suppress(TypeError, ValueError):
+                proof = Proof(**json.loads(text))
+                if (proof.version, proof.inputs, proof.written) == (table.stamp.version, self._inputs, table.version):
+                    return proof
+        return None
+
+    def proof(self, stamped: int, rows: int | None, verdict: Outcome | None, passed: str = "") -> str | None:
+        if not self._inputs:
+            return None
+        if verdict:
+            passed = self.suite_digest if verdict.status == Status.SUCCEEDED and not verdict.has_warnings else ""
+        warehouse, name = self.run.warehouse, self.run.project.marts[self.node].name
+        with suppress(WarehouseError):  # The rows are published. Without a proof, they are only built again.
+            info = warehouse.describe(warehouse.placement.written(name), Stop(), with_fields=False)
+            if info and info.version:
+                return json.dumps(Proof(stamped, self._inputs, info.version, rows, passed)._asdict())
         return None
 
     @cached_property
     def suite_digest(self) -> str:
         """Of its own suite, if that gives one verdict on the same rows whatever the date."""
-        project = self.holdings.project
+        project = self.run.project
         validation = project.validations.get(suite_id(self.node))
         if validation is None or validation.learned_bounds or validation.reads:
             return ""
@@ -72,7 +106,7 @@ class Unchanged:
         return definition_hash(project, validation.id) if is_same else ""
 
     def _is_steady(self, node: str) -> bool:
-        project, inputs = self.holdings.project, self.holdings.inputs
+        project, inputs = self.run.project, self.run.stored.inputs
         validation = project.validations.get(suite_id(node))
         if node in inputs.dated_tables or (validation and any(suite.date_column for suite in validation.suites)):
             return False

@@ -116,7 +116,7 @@ class Subject:
             return sql
         settings, condition = self._mart.settings, "TRUE"
         if dated := find_field(self.fields, settings.partition_by or ""):
-            if self._mart.mode.keeps_dates_apart:
+            if self._mart.mode.is_partitioned:
                 condition = days.within(days.window_of(dated, self.dates[0], self.dates[-1], self.zone), "checked")
             elif settings.require_partition_filter:
                 condition = days.any_partition(dated, "checked")
@@ -144,7 +144,7 @@ class Subject:
     def date_column(self) -> str | None:
         """Bounds that were learned from single builds say nothing of a partition mart's whole history."""
         mart, given = self._mart, next((suite.date_column for suite in self._suites if suite.date_column), None)
-        by_date = mart and mart.mode.keeps_dates_apart and not self._is_staged_mart and self.validation.learned_bounds
+        by_date = mart and mart.mode.is_partitioned and not self._is_staged_mart and self.validation.learned_bounds
         return given or (mart.settings.partition_by if mart and by_date else None)
 
     @cached_property

@@ -1,94 +1,186 @@
-"""The dates that a mart with a history has taken in, each with its receipt.
+"""Reads an incremental mart's ledger: a receipt for each of its partitions.
 
-They are committed with the mart's rows, so a kill cannot part the two. A ledger is a small table of its own, because
-BigQuery limits the statements on any one table. Its row without a date holds a version, which every write raises: two
-writers then always conflict, even on an empty mart.
+Receipts are committed with the mart's rows, so a kill cannot part the two. A ledger is a small table of its own,
+because BigQuery limits the statements on any one table. Its row without a date says how the mart began.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
-from functools import cache
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
+from pydantic_core import from_json
+
+from martflow.modes.grain import DAYS, MONTHS
 from martflow.modes.registry import stamps_history
-from martflow.planning.receipts import Beginning, Holding, Receipt, parse_receipts
+from martflow.project.calendar import date_range
 from martflow.project.marts import Mart
 from martflow.sql import days
 from martflow.sql.fields import find_field
 from martflow.sql.names import TableName, quoted
-from martflow.warehouse.protocol import LEDGER_FIELDS, Query, TableInfo, Warehouse
+from martflow.state.partitions import oldest_kept, owner_of
+from martflow.state.receipts import Beginning, History, Receipt
+from martflow.warehouse.formats import EarlierRows, receipts_by_partition
+from martflow.warehouse.protocol import LEDGER_FIELDS, LedgerChange, Query, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
 
-
-@cache
-def _same_object(day: date) -> date:
-    """A thousand ledgers hold the same few hundred dates."""
-    return day
+_Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class Ledger:
     table: TableName
     version: int = 0
-    versions: Mapping[date, int] = field(default_factory=dict)
-    """In the order of the dates."""
-    _texts: Mapping[date | None, str | None] = field(default_factory=dict)
-    outdated: bool = False
+    history: History = field(default_factory=History)
+    versions: Mapping[date, int] | None = None
+    """Of each row, if the rows hold `history` as it is. Otherwise the next write must replace them all."""
+    is_outdated: bool = False
     """Its rows are of a table that has since been dropped or replaced."""
-    has_other_rows: bool = False
-    """The mart's table has rows, and the ledger no date. `versions` then holds the days that those rows show."""
     former: TableName | None = None
     """Where its rows still are, until its first write copies them."""
+    earlier: EarlierRows | None = None
+    """What an earlier release wrote, from which `history` was made."""
+    damaged: Sequence[date] = ()
+    """The partitions whose receipts cannot be read. They count as having no digests."""
 
-    def receipt(self, day: date) -> Receipt:
-        return parse_receipts([self._texts.get(day)])[0]
+    def change(self, receipts: Mapping[date, Receipt], beginning: Beginning, guards_all: bool) -> LedgerChange:
+        """Without `guards_all`, other runs may write other partitions meanwhile."""
+        if self.versions is None or beginning != self.history.beginning:
+            return self.replacement({**self.history.receipts, **receipts}, beginning)
+        if guards_all:
+            return LedgerChange(self.table, receipts, beginning, self.version, former=self.former)
+        first, last = min(receipts), max(receipts)
+        expected = max(self.versions.get(day, 0) for day in date_range(first, last))
+        return LedgerChange(self.table, receipts, beginning, expected, (first, last), former=self.former)
 
-    def holding(self) -> Holding | None:
-        receipts = dict(zip(self.versions, parse_receipts([*map(self._texts.get, self.versions)]), strict=True))
-        return Holding(self.versions, receipts, beginning=Beginning.parse(self._texts.get(None))) if receipts else None
+    def replacement(self, receipts: Mapping[date, Receipt], beginning: Beginning) -> LedgerChange:
+        details = {"replaces_all": True, "is_outdated": self.is_outdated}
+        return LedgerChange(self.table, receipts, beginning, self.version, None, **details, former=self.former)
+
+
+def unit_of(mart: Mart) -> str:
+    return mart.mode.grain.name if mart.mode.is_partitioned else "date"
 
 
 def read_ledger(warehouse: Warehouse, mart: Mart, name: TableName, info: TableInfo | None, stop: Stop) -> Ledger:
     """`name` and `info` are of the mart's table."""
     placement = warehouse.placement.production if name == mart.name else warehouse.placement
     table, former = placement.ledgers(mart.name)
-    outdated = info is None or bool(info.stamp and not stamps_history(info.stamp.mode))
+    is_outdated = info is None or bool(info.stamp and not stamps_history(info.stamp.mode))
     rows = warehouse.small_table(table, LEDGER_FIELDS, stop)
-    if (
-        rows is not None
-        or outdated
-        or former is None
-        or (rows := warehouse.small_table(former, LEDGER_FIELDS, stop)) is None
-    ):
+    former = former if rows is None and not is_outdated else None
+    if former and (rows := warehouse.small_table(former, LEDGER_FIELDS, stop)) is None:
         former = None
-    version = max((version for _, version, _ in rows or ()), default=0)
-    versions = {} if outdated else dict(sorted((_same_object(day), written) for day, written, _ in rows or () if day))
-    if versions:
-        return Ledger(
-            table,
-            version,
-            mart.mode.grain.last_written(versions),
-            {day: text for day, _, text in rows or ()},
-            former=former,
+    ledger = _parsed(mart, Ledger(table, former=former), rows or ())
+    if ledger.history.receipts and not is_outdated:
+        return ledger
+    # Whatever its table was meant to hold is still owed.
+    owed = [each.run_date for each in ledger.history.receipts.values()] if info is None else []
+    since = min(filter(None, [ledger.history.beginning.since, *owed]), default=None) if info is None else None
+    found = _partitions_in_table(warehouse, mart, name, stop) if info and not info.is_view else None
+    since = since if found is not None or is_outdated else ledger.history.beginning.since
+    history = History(found or {}, Beginning(since, is_own=found is None))
+    return Ledger(table, ledger.version, history, None, is_outdated and bool(ledger.history.receipts), former)
+
+
+def _parsed(mart: Mart, ledger: Ledger, rows: Sequence[_Row]) -> Ledger:
+    dated = sorted(row for row in rows if row[0])
+    head = next((_json(text) for day, _, text in rows if day is None), None)
+    head = head if isinstance(head, dict) else {}
+    ledger = replace(ledger, version=max((version for _, version, _ in rows), default=0))
+    try:
+        contents = from_json(f"[{','.join(text or 'null' for _, _, text in dated)}]")  # Far quicker than one by one.
+    except ValueError:
+        contents = []
+    if len(contents) != len(dated):
+        contents = [_json(text) for _, _, text in dated]
+    beginning = Beginning.of(head)
+    if not beginning.unit and not any(isinstance(each, list) for each in contents):
+        earlier = EarlierRows.of(
+            head, [(day, version, each) for (day, version, _), each in zip(dated, contents, strict=True)]
         )
-    found = _dates_in_table(warehouse, mart, name, stop) if info and not info.is_view else None
-    return Ledger(table, version, dict.fromkeys(found or (), 1), {}, outdated, found is not None, former)
+        return replace(ledger, history=History(receipts_by_partition(mart, earlier), beginning), earlier=earlier)
+    receipts, damaged = {}, []
+    for (day, version, _), content in zip(dated, contents, strict=True):
+        if isinstance(content, list) and len(content) == len(Receipt._fields):
+            receipts[day] = Receipt._make(content)
+        else:
+            receipts[day] = Receipt((owner_of(mart, day, dated[-1][0]) or day).toordinal(), version, version)
+            damaged.append(day)
+    if beginning.unit != unit_of(mart):
+        return replace(ledger, history=History(_regrouped(mart, receipts, beginning.unit), beginning), damaged=damaged)
+    versions = None if damaged else {day: version for day, version, _ in dated}
+    return replace(ledger, history=History(receipts, beginning), versions=versions, damaged=damaged)
 
 
-def _dates_in_table(warehouse: Warehouse, mart: Mart, name: TableName, stop: Stop) -> list[date] | None:
+def _json(text: str | None) -> object:
+    with suppress(ValueError):
+        return from_json(text or "null")
+    return None
+
+
+def _regrouped(mart: Mart, receipts: Mapping[date, Receipt], unit: str) -> dict[date, Receipt]:
+    """After a change of mode or of grain, a receipt no longer tells how many rows its partition has."""
+    regrouped = {}
+    for first, receipt in receipts.items():
+        last = max(first, min(MONTHS.period(first)[1], receipt.run_date)) if unit == MONTHS.name else first
+        for day in date_range(first, last):
+            is_daily = unit == MONTHS.name and mart.mode.grain is DAYS
+            run_date = (owner_of(mart, day, receipt.run_date) or day) if is_daily else receipt.run_date
+            regrouped[mart.mode.grain.period(day)[0]] = receipt._replace(day=run_date.toordinal(), rows=None)
+    return regrouped
+
+
+def _partitions_in_table(warehouse: Warehouse, mart: Mart, name: TableName, stop: Stop) -> dict[date, Receipt] | None:
     """Of a table that something else has filled. None if it has no rows. Only partitions tell their dates."""
-    info, settings = warehouse.describe(name, stop) or TableInfo(()), warehouse.placement.settings
-    column = find_field(info.fields, mart.settings.partition_by or "") if mart.mode.keeps_dates_apart else None
+    found = _days_in_table(warehouse, mart, name, stop)
+    if not found:
+        return None
+    # A day such as 0001-01-01 or 9999-12-31 stands for "unknown", and was never a run date.
+    oldest, today = date(1971, 1, 1), warehouse.placement.settings.latest_date(datetime.now(UTC))
+    real = sorted(day for day in found if day and oldest <= day <= today)
+    grain, receipts = mart.mode.grain, {}
+    for day in real:
+        partition = grain.period(day)[0]
+        written_by = max(real[-1], grain.period(real[-1], -mart.settings.partition_window[1])[0])
+        if owner := owner_of(mart, partition, written_by):
+            receipts[partition] = Receipt(owner.toordinal(), changed_at=1)
+    return receipts
+
+
+def gone_partitions(
+    warehouse: Warehouse, mart: Mart, name: TableName, info: TableInfo, history: History, stop: Stop
+) -> frozenset[date]:
+    """Those that had rows, have not expired, and have none now. The table's count of rows tells whether to look."""
+    oldest = oldest_kept(mart, datetime.now(UTC).date() + timedelta(days=2)) if info.loses_rows else date.min
+    counts = {day: each.rows for day, each in history.receipts.items() if day >= oldest}
+    expected = sum(filter(None, counts.values()))
+    if info.rows is None or info.rows == expected or not expected or not mart.mode.is_partitioned:
+        return frozenset()
+    # More rows than expected are no news while some counts are unknown, or old partitions are expiring.
+    is_worth_a_scan = info.rows < expected or not (None in counts.values() or info.loses_rows)
+    found = _days_in_table(warehouse, mart, name, stop, is_worth_a_scan)
+    if found is None or found == {None}:
+        return frozenset()
+    there = {mart.mode.grain.period(day)[0] for day in found if day}
+    return frozenset(day for day, rows in counts.items() if rows and day not in there)
+
+
+def _days_in_table(
+    warehouse: Warehouse, mart: Mart, name: TableName, stop: Stop, may_scan: bool = True
+) -> set[date | None] | None:
+    """The days that have rows. A row with no day, as in a table that is not partitioned by time, gives None."""
+    info, zone = warehouse.describe(name, stop) or TableInfo(()), warehouse.placement.settings.zone
+    column = find_field(info.fields, mart.settings.partition_by or "") if mart.mode.is_partitioned else None
     rows = f"FROM {quoted(name)} AS t WHERE {days.any_partition(info.required_filter, 't')}"
     if column is None or column.declared_type not in days.DATE_TYPES:
-        return [] if warehouse.query(Query(f"SELECT 1 {rows} LIMIT 1", path=mart.path), stop).values else None
-    found = warehouse.query(
-        Query(f"SELECT DISTINCT {days.day_of(column, settings.zone, 't')} {rows}", path=mart.path), stop
-    ).values
-    # A day such as 0001-01-01 or 9999-12-31 stands for "unknown", and was never a run date.
-    oldest, latest = date(1971, 1, 1), settings.latest_date(datetime.now(UTC))
-    grain, offset = mart.mode.grain, -mart.settings.partition_window[1]
-    periods = {grain.period(day, offset) for (day,) in found if day and oldest <= day <= latest}
-    # Each by its last due date. The present month is taken to hold its first day alone.
-    dates = sorted(first if last >= latest else max(first, mart.settings.last_due(last)) for first, last in periods)
-    return list(filter(mart.settings.is_due, dates)) if found else None
+        return {None} if warehouse.query(Query(f"SELECT 1 {rows} LIMIT 1", path=mart.path), stop).values else set()
+    has_utc_days = column.type != "TIMESTAMP" or zone.key == "UTC"
+    marks = warehouse.partitions(name, stop) if has_utc_days else None
+    if marks and marks.is_settled and marks.column.lower() == column.name.lower() and marks.days:
+        return {day for day, mark in marks.days.items() if mark.rows != 0}
+    if not may_scan:
+        return None
+    query = Query(f"SELECT DISTINCT {days.day_of(column, zone, 't')} {rows}", path=mart.path)
+    return {day for (day,) in warehouse.query(query, stop).values}

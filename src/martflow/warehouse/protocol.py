@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
-from martflow.modes.base import Check
+from martflow.modes.base import Check, Statement
 from martflow.planning.outcomes import Job
-from martflow.planning.receipts import Beginning, Receipt, Stamp, version_after
 from martflow.problems import Problem, WarehouseError
 from martflow.project.column_settings import ColumnPath
 from martflow.project.marts import Mart
@@ -15,6 +14,7 @@ from martflow.project.placement import Placement
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.sql.references import AnalysedSql
+from martflow.state.receipts import Beginning, Receipt, Stamp, version_after
 from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.stop import Stop
 
@@ -22,6 +22,7 @@ Parameter = str | int | date | datetime
 LOOKUPS_AT_ONCE = 32
 """Of tables and ledgers, which take no slot."""
 LEDGER_FIELDS = (Field("run_date", "DATE"), Field("version", "INT64"), Field("receipt", "STRING"))
+NOTE_FIELDS = (Field("name", "STRING"), Field("version", "INT64"), Field("content", "STRING"))
 OVERTAKEN = "martflow: another run kept changing this mart"
 
 
@@ -110,28 +111,36 @@ class Staged:
 
 
 @dataclass(frozen=True)
-class Increment:
-    """Rows that join a mart's history. They are committed together with their date's row in its ledger."""
-
+class LedgerChange:
     ledger: TableName
-    expected_version: int | None
-    """Raise OvertakenError unless the ledger still has this version."""
-    replaced: str
-    """A condition on the stored rows, as `Mode.replaced` gives it."""
-    receipt: Receipt
+    receipts: Mapping[date, Receipt]
+    """By partition. Each replaces that partition's row."""
     beginning: Beginning
-    """For a ledger that has none, or `begins_anew`."""
-    begins_anew: bool = False
-    adopted: Sequence[date] = ()
-    """The dates that the table held before it had a ledger."""
-    forget_up_to: int = 0
-    """The ledger's dates up to this version are of an earlier life of the table."""
-    forget_after: date | None = None
-    """The ledger's dates after this one were mistakes."""
+    expected_version: int
+    """Raise OvertakenError unless this is still the newest version among the `guarded` partitions."""
+    guarded: tuple[date, date] | None = None
+    """The first and the last. None for the whole ledger."""
+    replaces_all: bool = False
+    """Every other row goes too. Only then is a stored beginning replaced."""
+    is_outdated: bool = False
+    """The ledger's rows are of an earlier life of the table."""
+    former: TableName | None = None
+    """If the ledger does not exist yet, it starts as a copy of this one."""
+
+    @property
+    def version(self) -> int:
+        """The least that its rows may get."""
+        return version_after(*(each.read_at for each in self.receipts.values()))
+
+
+@dataclass(frozen=True)
+class Increment:
+    """Rows that join an incremental mart. They are committed together with their receipts."""
+
+    change: LedgerChange
+    statements: Sequence[Statement]
     drop_rows: bool = False
     """All rows go, and the table may be replaced."""
-    former_ledger: TableName | None = None
-    """If the ledger does not exist yet, it starts as a copy of this one."""
     checks: Sequence[Check] = ()
     """No row and no column may change unless they pass."""
 
@@ -139,32 +148,6 @@ class Increment:
         for check in self.checks:
             for row in select(Query(check.sql)).values:
                 raise check.refusal(*row)
-
-    def ledger_statements(self, ledger: str, run_date: date, receipt: str, beginning: str, days: str) -> list[str]:
-        """Any warehouse runs them. It spells the ledger, the two texts, and a FROM item that gives `day`."""
-        forgotten = ["TRUE" if self.drop_rows else f"run_date IS NULL OR run_date = DATE '{run_date}'"]
-        forgotten += [f"version <= {self.forget_up_to}"] if self.forget_up_to else []
-        forgotten += [f"run_date > DATE '{self.forget_after}'"] if self.forget_after else []
-        version = f"GREATEST(MAX(version) + 1, {version_after(self.receipt.read_at)})"
-        if self.expected_version is not None:
-            version = f"CASE WHEN MAX(version) = {self.expected_version} THEN {version} ELSE ERROR('{OVERTAKEN}') END"
-        if not self.begins_anew:
-            beginning = f"IFNULL(MAX(CASE WHEN run_date IS NULL THEN receipt END), {beginning})"
-        rows = (
-            f"SELECT day, written, IF(day IS NULL, began, {receipt}) AS content "
-            f"FROM (SELECT {version} AS written, {beginning} AS began FROM {ledger}) AS head "
-            f"CROSS JOIN (SELECT DATE '{run_date}' AS day UNION ALL SELECT NULL) AS days"
-        )
-        adoption = (
-            f"INSERT INTO {ledger} (run_date, version) SELECT day, 1 FROM {days} "
-            f"WHERE day NOT IN (SELECT run_date FROM {ledger} WHERE run_date IS NOT NULL)"
-        )
-        return [
-            f"MERGE INTO {ledger} AS stored USING ({rows}) AS added ON FALSE "
-            f"WHEN NOT MATCHED BY SOURCE AND ({' OR '.join(forgotten)}) THEN DELETE "
-            "WHEN NOT MATCHED THEN INSERT (run_date, version, receipt) VALUES (day, written, content)",
-            *([adoption] if self.adopted else []),
-        ]
 
 
 @dataclass(frozen=True)
@@ -234,11 +217,17 @@ class Warehouse(Protocol):
 
     def query(self, query: Query, stop: Stop) -> Rows: ...
 
-    def stage(self, mart: Mart, run_date: date, stop: Stop) -> Staged:
-        """Runs the mart's query, and leaves its published table as it is."""
+    def stage(self, mart: Mart, run_date: date, stop: Stop, tag: str = "") -> Staged:
+        """Runs the mart's query, and leaves its published table as it is. Each `tag` gives a table of its own."""
+
+    def discard(self, staged: Staged) -> None:
+        """For rows that were staged only to be read."""
 
     def publish(self, staged: Staged, stamp: Stamp, increment: Increment | None, stop: Stop) -> None:
         """Readers see the whole previous version or the whole new one. Without `increment`, all rows are replaced."""
+
+    def change_ledger(self, change: LedgerChange, stop: Stop) -> None:
+        """Leaves the mart's rows alone."""
 
     def build(self, mart: Mart, stamp: Stamp, held: TableInfo | None, stop: Stop) -> int | None:
         """As `stage` and then `publish` without an increment, in one step if that is cheaper. Returns the row count.
@@ -260,6 +249,9 @@ class Warehouse(Protocol):
 
     def append(self, name: TableName, fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> None:
         """Adds rows to one of martflow's own tables, creating it and any column that it lacks."""
+
+    def put(self, name: TableName, rows: Sequence[tuple[str, int, str]]) -> None:
+        """Rows of NOTE_FIELDS, in one of martflow's own tables. Each replaces an older version of its name."""
 
     def close(self) -> None: ...
 

@@ -6,12 +6,12 @@ from datetime import UTC, date, datetime
 from functools import cache
 
 from martflow.modes.registry import stamps_history
-from martflow.planning.definitions import Definitions
-from martflow.planning.inputs import Inputs
-from martflow.planning.receipts import Flag, version_at
 from martflow.project.marts import Mart
 from martflow.project.project import Project
 from martflow.sql.names import TableName
+from martflow.state.inputs import Inputs
+from martflow.state.receipts import Flag, version_at
+from martflow.warehouse.formats import StoredDefinitions
 from martflow.warehouse.ledger import read_ledger
 from martflow.warehouse.protocol import LOOKUPS_AT_ONCE, Warehouse
 from martflow.warehouse.stop import Stop
@@ -33,19 +33,18 @@ def last_build(warehouse: Warehouse, mart: Mart, table: TableName, stop: Stop) -
         return None
     if not stamps_history(stamp.mode) or not mart.mode.keeps_history:
         return LastBuild([stamp.run_date], stamp.version, stamp.definition, stamp.lineage)
-    holding = read_ledger(warehouse, mart, table, info, stop).holding()
-    receipts = (
-        {day: each for day, each in holding.receipts.items() if each.lineage or table == mart.name} if holding else {}
-    )
+    history = read_ledger(warehouse, mart, table, info, stop).history
+    receipts = [each for each in history.receipts.values() if each.lineage or table == mart.name]
     if not receipts:
         return None
-    last = max(receipts.values(), key=lambda each: each.read_at)
-    return LastBuild(list(receipts), last.read_at, last.definition, last.lineage)
+    last = max(receipts, key=lambda each: each.read_at)
+    return LastBuild(sorted({each.run_date for each in receipts}), last.read_at, last.definition, last.lineage)
 
 
-def production_has_its_sql(warehouse: Warehouse, definitions: Definitions, mart: Mart, stop: Stop) -> bool:
+def production_has_its_sql(warehouse: Warehouse, definitions: StoredDefinitions, mart: Mart, stop: Stop) -> bool:
     theirs = last_build(warehouse, mart, mart.name, stop)
-    return bool(theirs and theirs.definition == definitions.in_the_files(str(mart.name))[0])
+    node = str(mart.name)
+    return bool(theirs and definitions.translated(node, theirs.definition) == definitions.in_the_files(node))
 
 
 def _marts_with_a_table(project: Project, warehouse: Warehouse) -> list[str]:
@@ -60,7 +59,7 @@ def _marts_with_a_table(project: Project, warehouse: Warehouse) -> list[str]:
 def find_held(project: Project, warehouse: Warehouse, stop: Stop) -> None:
     """Tells the placement of each mart that the sandbox has built from its present SQL."""
     placement, inputs = warehouse.placement, Inputs(project)
-    sandbox, definitions = placement.sandbox, Definitions(inputs)
+    sandbox, definitions = placement.sandbox, StoredDefinitions(inputs)
     assert sandbox
     sandbox.list_tables = cache(warehouse.tables)
     marts = [project.marts[node] for node in _marts_with_a_table(project, warehouse)]
@@ -70,12 +69,12 @@ def find_held(project: Project, warehouse: Warehouse, stop: Stop) -> None:
 
     oldest = version_at(datetime.now(UTC) - sandbox.lifetime)
     for mart, build in zip(marts, builds, strict=True):
+        if build is None or build.version <= oldest:
+            continue
         present = definitions.lineage(str(mart.name), placement.holds)
-        has_its_sql = build and build.version > oldest and build.lineage.split("-")[0] == present.split("-")[0]
+        stored = definitions.translated_lineage(str(mart.name), build.lineage, placement.holds)
+        if stored.split("-")[0] != present.split("-")[0]:
+            continue
         # Once the SQL above it has changed, its table is of use only for an edit of its own.
-        if (
-            build
-            and has_its_sql
-            and (build.lineage == present or not production_has_its_sql(warehouse, definitions, mart, stop))
-        ):
-            sandbox.held[mart.name] = build.lineage
+        if stored == present or not production_has_its_sql(warehouse, definitions, mart, stop):
+            sandbox.held[mart.name] = stored

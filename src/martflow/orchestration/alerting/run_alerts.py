@@ -1,7 +1,7 @@
 """What a build tells people: its failures and what they had held up, its deadlines, and its summary."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
@@ -27,6 +27,8 @@ from martflow.project.settings import Settings, load_settings, names_around, pro
 from martflow.reporting.slack import summary_message
 from martflow.reporting.summary import Summary
 from martflow.run.state import Day, Run
+
+_TOLD = "dates told to their owners"
 
 
 def tell_not_started(reason: str) -> None:
@@ -66,6 +68,7 @@ def alerting(run: Run, outbox: Outbox) -> Iterator[Announcer | None]:
                 summary = Summary.of(run)
                 if got_to_its_end := on_call and bool(run.days) and summary.result != "stopped":
                     attempt("review the run", partial(_review_whole_run, announcer, summary))
+                    attempt("ask for decisions", partial(_ask_for_decisions, announcer, run, summary))
             if got_to_its_end:
                 attempt("resolve a crash", partial(_end_crashes, announcer, run))
         finally:
@@ -91,6 +94,19 @@ def _review_whole_run(announcer: Announcer, summary: Summary) -> None:
             mended(kind, node, "no longer has a deadline")
 
 
+def _ask_for_decisions(announcer: Announcer, run: Run, summary: Summary) -> None:
+    """An owner hears of each such date once."""
+    notes = run.stored.notes
+    told = notes.get(_TOLD) if isinstance(notes.get(_TOLD), dict) else {}
+    for node, status in summary.marts.items():
+        dates = [str(day) for day in status.undecided]
+        if not set(dates) <= set(told.get(node, ())):
+            announcer.delivery.tell(messages.decision(summary, node))
+        told = told | {node: dates}
+    notes.set(_TOLD, {node: dates for node, dates in told.items() if dates})
+    notes.save()
+
+
 def _end_crashes(announcer: Announcer, run: Run) -> None:
     read = partial(crash_keys_ended_by, run.project.settings, run.target, flow_run.parameters)
     if keys := announcer.outbox.ask("the earlier crashes", read):
@@ -100,11 +116,9 @@ def _end_crashes(announcer: Announcer, run: Run) -> None:
         announcer.delivery.tell(Alert("resolved", headline + by_hand))
 
 
-def announce_outcomes(announcer: Announcer | None, days: Sequence[Day]) -> None:
+def announce_outcomes(announcer: Announcer | None, run: Run) -> None:
     if announcer:
-        for day in days:
-            on_call = is_on_call(day.project.settings, day.run.target)
-            day.progress.listen(partial(_announce, announcer, on_call, day))
+        run.listen(partial(_announce, announcer, is_on_call(run.project.settings, run.target)))
 
 
 def _announce(announcer: Announcer, on_call: bool, day: Day, change: Activity | Outcome) -> None:

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
-from martflow.modes.grain import DAYS
 from martflow.modes.registry import stamps_history
-from martflow.planning.inputs import Inputs
 from martflow.problems import Location, Problem
 from martflow.project.marts import Mart
 from martflow.project.nodes import suite_id
@@ -24,7 +22,6 @@ def warnings(project: Project, on_bigquery: bool) -> Iterator[Problem]:
     yield from _idle_checks(project)
     yield from _unguarded_views(project)
     yield from _expired_snoozes(project)
-    yield from _readers_of_growing_months(project)
 
 
 def _without_readiness(project: Project, on_bigquery: bool) -> Iterator[Problem]:
@@ -59,19 +56,6 @@ def _expired_snoozes(project: Project) -> Iterator[Problem]:
         if (snooze := entry.expectation.snooze) and snooze.until < today:
             message = f"this snooze ended on {snooze.until} ({snooze.reason}). Remove it, or give it a later date."
             yield Problem(entry.locate("snooze"), message)
-
-
-def _readers_of_growing_months(project: Project) -> Iterator[Problem]:
-    inputs = Inputs(project)
-    for month in (node for node, mart in project.marts.items() if mart.mode.grain is not DAYS):
-        for reader in sorted(project.marts.keys() & project.graph.with_descendants([month])):
-            if inputs.sees_a_month_grow(reader, month) and any(feed.origin == month for feed in inputs.feeds(reader)):
-                yield Problem(
-                    Location(project.marts[reader].path),
-                    f"this mart keeps each date, but {project.label(month)} keeps only the latest state of each month. "
-                    "`status` cannot tell when a correction there outdates a date here, and a date that is built again "
-                    "sees the whole month. Read a mart of days, unless that will do.",
-                )
 
 
 def _unguarded_views(project: Project) -> Iterator[Problem]:

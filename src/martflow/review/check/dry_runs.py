@@ -11,7 +11,6 @@ from graphlib import TopologicalSorter
 
 from sqlglot import exp
 
-from martflow.planning.receipts import Stamp
 from martflow.problems import CannotStartError, Location, Problem, WarehouseError, counted
 from martflow.project.functions import inlined
 from martflow.project.marts import Mart
@@ -28,6 +27,7 @@ from martflow.sql.fields import Field, known_fields, of_fields
 from martflow.sql.functions import is_any_type
 from martflow.sql.names import TableName
 from martflow.sql.types import Type, unknown
+from martflow.state.receipts import Stamp
 from martflow.warehouse.protocol import (
     Charge,
     Estimate,
@@ -164,7 +164,7 @@ class DryRuns:
             if name == mart.name:
                 own = self._live.info(name)
                 # A run adds the partition filter that a mart's read of itself may lack.
-                if not own or (own.required_filter and mart.mode.keeps_dates_apart):
+                if not own or (own.required_filter and mart.mode.is_partitioned):
                     stand_ins[name] = no_rows(_types(own.fields)) if own else self._first_rows(mart)
             elif not name.is_metadata and not all(
                 each in self._usable for each in built or [name] if each != mart.name

@@ -7,8 +7,6 @@ from datetime import date
 from functools import cached_property
 from itertools import compress, groupby
 
-from martflow.planning.definitions import Definitions
-from martflow.planning.inputs import Inputs
 from martflow.problems import CannotStartError, WarehouseError, counted, suggestion, without_values
 from martflow.project.calendar import date_range, date_spans
 from martflow.project.marts import Mart
@@ -19,6 +17,8 @@ from martflow.review.diff.rows import RowChanges, RowComparison, Side
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
+from martflow.state.inputs import Inputs
+from martflow.warehouse.formats import StoredDefinitions
 from martflow.warehouse.protocol import Charge, Query, Rows, TableInfo, Warehouse
 from martflow.warehouse.sandbox import LastBuild, last_build, production_has_its_sql
 from martflow.warehouse.stop import Stop
@@ -78,8 +78,8 @@ class Comparer:
         return Inputs(self.project)
 
     @cached_property
-    def _definitions(self) -> Definitions:
-        return Definitions(self._inputs)
+    def _definitions(self) -> StoredDefinitions:
+        return StoredDefinitions(self._inputs)
 
     def _is_edited(self, node: str) -> bool:
         return not production_has_its_sql(self.warehouse, self._definitions, self.project.marts[node], self.stop)
@@ -109,7 +109,7 @@ class Comparer:
                 raise WarehouseError("its table in the sandbox is being written, or is gone. Try again.")
             diff.types = dict(_changed_types(before.fields if before else (), after.fields))
             diff.notes += self._cautions(mart, built)
-            own_dates = built.dates if mart.mode.keeps_dates_apart else ()
+            own_dates = built.dates if mart.mode.is_partitioned else ()
             diff.dates = sorted({day for each in own_dates for day in date_range(*mart.mode.days_of(each))})
             self._compare_rows(mart, diff, before, after)
         except WarehouseError as error:
@@ -181,11 +181,12 @@ class Comparer:
 
     def _cautions(self, mart: Mart, built: LastBuild) -> Iterator[str]:
         """Differences that the edit did not make."""
-        if built.lineage != self._definitions.lineage(str(mart.name), self.warehouse.placement.holds):
+        node, holds = str(mart.name), self.warehouse.placement.holds
+        if self._definitions.translated_lineage(node, built.lineage, holds) != self._definitions.lineage(node, holds):
             yield "A mart above it has changed since the sandbox built it. Run it again."
         old = self._in_production(mart)
         theirs = last_build(self.warehouse, old, old.name, self.stop) if mart.mode.stores_rows else None
-        if theirs and mart.mode.keeps_dates_apart:
+        if theirs and mart.mode.is_partitioned:
             if lacking := sorted(set(built.dates) - set(theirs.dates)):
                 yield f"Production has not built {date_spans(lacking)}."
         elif theirs and max(theirs.dates) != max(built.dates):

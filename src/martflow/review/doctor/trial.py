@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from martflow.planning.outcomes import Status
-from martflow.planning.request import Permissions
 from martflow.problems import WarehouseError
 from martflow.project.diagnosis import Diagnosis
 from martflow.project.mart_settings import MartSettings
@@ -21,6 +20,7 @@ from martflow.project.validations import Validation
 from martflow.project.yaml_file import parse_yaml
 from martflow.review.doctor import partitions
 from martflow.review.doctor.permissions import Account
+from martflow.run.increment_build import build_alone
 from martflow.run.mart_build import MartBuild
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
@@ -196,7 +196,7 @@ class Trial:
         settings = MartSettings.model_validate(case.settings)
         mart = Mart(name, case.name, sql, settings, analysed.reads, uses_run_date=bool(analysed.parameters))
 
-        def validate(staged: Staged | None) -> None:
+        def validate(staged: Staged, day: date) -> None:
             file = parse_yaml(_SUITE, f"{case.name}'s suite")
             entries = entries_of(Suite.model_validate(file.data), file)
             suite = Validation(f"suite:{name}", name, file.path, file, entries=entries)
@@ -204,12 +204,4 @@ class Trial:
             if outcome.status != Status.SUCCEEDED:
                 raise WarehouseError(outcome.message)
 
-        MartBuild(
-            self._warehouse,
-            project.settings,
-            mart,
-            day,
-            Permissions(),
-            self._stop,
-            validate if case.has_suite else None,
-        ).run()
+        build_alone(MartBuild(self._warehouse, mart, self._stop, validate=validate if case.has_suite else None), day)

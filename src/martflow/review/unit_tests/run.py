@@ -131,7 +131,7 @@ def _earlier(project: Project, case: Case, fields: Sequence[Field], rows: list[R
     """As in a run, a partition mart sees only its rows from before the days that it replaces."""
     settings, run_date = case.mart.settings, case.test.run_date
     if (
-        not case.mart.mode.keeps_dates_apart
+        not case.mart.mode.is_partitioned
         or not run_date
         or not rows
         or not find_field(fields, settings.partition_by or "")

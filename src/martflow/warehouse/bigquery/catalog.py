@@ -10,11 +10,11 @@ from urllib.parse import quote
 
 from google.cloud import bigquery
 
-from martflow.planning.receipts import Stamp, version_at
 from martflow.problems import WarehouseError
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field, standard_type
 from martflow.sql.names import TableName
+from martflow.state.receipts import Stamp, version_at
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.descriptions import descriptions_of

@@ -4,28 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from martflow.planning.receipts import OvertakenError
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
+from martflow.state.receipts import OvertakenError
 from martflow.warehouse.bigquery.api import RefusedError
 from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.bigquery.layout import add_columns, apply_settings, layout_changes
+from martflow.warehouse.bigquery.ledgers import ledger_parameters, prepare_ledger
 from martflow.warehouse.bigquery.policies import policies
 from martflow.warehouse.bigquery.publisher import Publisher, is_reordered
 from martflow.warehouse.bigquery.transaction import REFUSED, transaction
-from martflow.warehouse.protocol import LEDGER_FIELDS, Increment, Query, Rows, Staged
+from martflow.warehouse.protocol import Increment, Query, Rows, Staged
 from martflow.warehouse.schema_change import is_widened, refuse_to_lose_history, refused_changes
 
 
 class IncrementPublisher(Publisher):
     def add_rows(self, staged: Staged, fields: Sequence[Field], increment: Increment) -> None:
-        table, ledger = (self.catalog.get(name, self.stop) for name in (self.mart.name, increment.ledger))
-        is_routine = self._takes_as_it_is(table, fields) and not (increment.drop_rows or increment.forget_up_to)
+        table, change = self.catalog.get(self.mart.name, self.stop), increment.change
+        is_routine = self._takes_as_it_is(table, fields) and not (increment.drop_rows or change.is_outdated)
         if not is_routine:  # What follows is outside the transaction, so a check within it would come too late.
             increment.run_checks(self._rows)
             increment = replace(increment, checks=())
-        self._prepare_ledger(ledger, increment)
+        prepare_ledger(self.jobs, self.catalog, change, self.stop)
         if not is_routine:
             self._prepare_table(table, staged, fields, increment)
         # Stamped first: from now on the table holds history, whatever happens next.
@@ -35,10 +36,9 @@ class IncrementPublisher(Publisher):
             self.stop,
             known=table if is_routine else None,
         )
-        script = transaction(staged, fields, increment, self.stamp, table)
-        texts = {"receipt": increment.receipt.as_text(), "beginning": increment.beginning.as_text()}
+        script = transaction(staged, fields, increment, table)
         try:
-            self.jobs.run(Statement(Query(script, texts, self.mart.path)), self.stop)
+            self.jobs.run(Statement(Query(script, ledger_parameters(change), self.mart.path)), self.stop)
         except RefusedError as error:
             if REFUSED not in error.message:
                 raise
@@ -53,31 +53,6 @@ class IncrementPublisher(Publisher):
             return False
         old, new = ({(each.name, each.sql_type()) for each in side} for side in (fields_of(table.schema), fields))
         return old == new and (held.mode, held.lineage) == (self.stamp.mode, self.stamp.lineage)
-
-    def _prepare_ledger(self, ledger: Any, increment: Increment) -> None:
-        if ledger is None:
-            self._create_ledger(increment)
-        if self.stamp.lineage or (ledger and len(ledger.schema) < len(LEDGER_FIELDS)):
-            # In a sandbox, this also has the ledger expire with its table.
-            self.catalog.update(increment.ledger, lambda each: add_columns(each, LEDGER_FIELDS), self.stop, ledger)
-        if increment.forget_up_to:
-            # Once the table is there and stamped, a kill would leave the old dates looking like its own.
-            stale = f"run_date IS NOT NULL AND version <= {increment.forget_up_to}"
-            forget = Query(f"DELETE FROM {quoted(increment.ledger)} WHERE {stale}", path=self.mart.path)
-            self.jobs.run(Statement(forget), self.stop)
-
-    def _create_ledger(self, increment: Increment) -> None:
-        """Before the mart's own table, which would otherwise lay claim to a former ledger of the same name."""
-        former = increment.former_ledger
-        rows = (
-            f"SELECT run_date, version FROM {quoted(former)}"
-            if former
-            else "SELECT CAST(NULL AS DATE) AS run_date, CAST(0 AS INT64) AS version"
-        )
-        self.catalog.ensure_dataset(increment.ledger, self.stop)
-        rows = f"SELECT *, CAST(NULL AS STRING) AS receipt FROM ({rows})"
-        create = f"CREATE TABLE IF NOT EXISTS {quoted(increment.ledger)} AS {rows}"
-        self.jobs.run(Statement(Query(create, path=self.mart.path)), self.stop)
 
     def _prepare_table(self, table: Any, staged: Staged, fields: Sequence[Field], increment: Increment) -> None:
         if table is None:

@@ -15,8 +15,8 @@ from typing import Any
 from google.cloud import bigquery
 
 from martflow.planning.outcomes import Job
-from martflow.planning.receipts import OvertakenError
 from martflow.problems import Location, WarehouseError
+from martflow.state.receipts import OvertakenError
 from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.datasets import Datasets

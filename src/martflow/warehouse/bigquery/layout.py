@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from martflow.modes.grain import DAYS
-from martflow.planning.receipts import Stamp
 from martflow.problems import Location
 from martflow.project.marts import Mart
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
+from martflow.state.receipts import Stamp
 from martflow.warehouse.bigquery.catalog import fields_of, partition_column, schema_of, stamp_labels
 from martflow.warehouse.bigquery.descriptions import apply_descriptions
 from martflow.warehouse.schema_change import breaking_changes

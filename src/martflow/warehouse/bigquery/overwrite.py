@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from martflow.planning.receipts import Flag, OvertakenError, Stamp, version_after
 from martflow.problems import WarehouseError
 from martflow.sql.names import TableName
+from martflow.state.receipts import Flag, OvertakenError, Stamp, version_after
 from martflow.warehouse.bigquery.api import RefusedError
 from martflow.warehouse.bigquery.catalog import STAMP_LABELS, Catalog, stamp_labels, stamp_of
 from martflow.warehouse.bigquery.jobs import Jobs

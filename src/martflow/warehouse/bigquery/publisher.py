@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from martflow.planning.receipts import Flag, OvertakenError, Stamp
 from martflow.problems import WarehouseError
 from martflow.project.marts import Mart
 from martflow.sql.edits import has_declarations, is_ordered, last_statement_offset
 from martflow.sql.fields import Field
 from martflow.sql.names import quoted
+from martflow.state.receipts import Flag, OvertakenError, Stamp
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, reference, stamp_of
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import (

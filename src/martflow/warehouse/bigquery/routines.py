@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from martflow.planning.receipts import Stamp
 from martflow.project.marts import Mart
 from martflow.sql.edits import with_project
 from martflow.sql.names import TableName
+from martflow.state.receipts import Stamp
 from martflow.warehouse.bigquery.api import ONCE, call
 from martflow.warehouse.bigquery.catalog import Catalog, stamp_in, stamp_labels
 from martflow.warehouse.bigquery.jobs import Jobs, Statement

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from martflow.planning.receipts import Flag, Stamp
 from martflow.problems import Location, Problem, WarehouseError
 from martflow.sql.edits import code_of, last_statement_offset, with_project, without_terminator
 from martflow.sql.fields import Field
 from martflow.sql.names import quoted
 from martflow.sql.references import analyse
+from martflow.state.receipts import Flag, Stamp
 from martflow.warehouse.bigquery.api import RefusedError
 from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
 from martflow.warehouse.bigquery.jobs import Statement
@@ -91,7 +91,7 @@ class ViewPublisher(Publisher):
 
 
 def _vouches_for(stamp: Stamp) -> tuple[object, ...]:
-    return stamp.mode, stamp.definition, stamp.basis, stamp.lineage, Flag.REORDERED in stamp.flags
+    return stamp.mode, stamp.definition, stamp.lineage, Flag.REORDERED in stamp.flags
 
 
 def _types(fields: tuple[Field, ...]) -> list[tuple[str, str]]:

@@ -10,7 +10,6 @@ from datetime import UTC, date, datetime, timedelta
 from itertools import zip_longest
 from typing import Any, ClassVar
 
-from martflow.planning.receipts import Stamp
 from martflow.problems import CannotStartError, WarehouseError, did_you_mean
 from martflow.project.marts import Mart
 from martflow.project.placement import Placement
@@ -18,12 +17,14 @@ from martflow.project.project import Project
 from martflow.sql.edits import has_declarations, is_ordered, last_statement_offset
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
+from martflow.state.receipts import Stamp
 from martflow.warehouse.bigquery.api import RefusedError, make_client
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.increments import IncrementPublisher
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import add_columns, label_option
+from martflow.warehouse.bigquery.ledgers import ledger_parameters, ledger_statement, prepare_ledger
 from martflow.warehouse.bigquery.partitions import PartitionReader
 from martflow.warehouse.bigquery.publisher import Publisher
 from martflow.warehouse.bigquery.routines import Routines
@@ -32,9 +33,11 @@ from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.protocol import (
     LEDGER_FIELDS,
     LOOKUPS_AT_ONCE,
+    NOTE_FIELDS,
     Charge,
     Estimate,
     Increment,
+    LedgerChange,
     Query,
     Rows,
     Staged,
@@ -159,15 +162,22 @@ class BigQueryWarehouse:
             return publisher.empty_creation(fields)
         return publisher.creation_from(query, fields)
 
-    def stage(self, mart: Mart, run_date: date, stop: Stop) -> Staged:
+    def stage(self, mart: Mart, run_date: date, stop: Stop, tag: str = "") -> Staged:
         run = re.sub(r"\W", "", self.jobs.charge.run_id)[:8]
-        table = self.placement.staged_apart(mart.name, run_date, run, self.process)
+        table = self.placement.staged_apart(mart.name, run_date, run, self.process + tag)
         self.catalog.ensure_dataset(table, stop)
         self.jobs.run(_staging(table, Query(mart.sql, {"run_date": run_date}, mart.path)), stop)
         created = self.catalog.get(table, stop)
         if created is None:
             raise WarehouseError(f"the staged rows in {table} are gone. Run again.")
         return Staged(mart, table, created.num_rows or 0, f"for {STAGED_LIFETIME.days} days", info_of(created))
+
+    def discard(self, staged: Staged) -> None:
+        self.catalog.drop(staged.table)
+
+    def change_ledger(self, change: LedgerChange, stop: Stop) -> None:
+        prepare_ledger(self.jobs, self.catalog, change, stop)
+        self.jobs.run(Statement(Query(ledger_statement(change), ledger_parameters(change), str(change.ledger))), stop)
 
     def publish(self, staged: Staged, stamp: Stamp, increment: Increment | None, stop: Stop) -> None:
         assert staged.info
@@ -223,17 +233,33 @@ class BigQueryWarehouse:
     def append(self, name: TableName, fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> None:
         """By INSERT, which unlike a load job is exempt from a table's 1,500 modifications a day."""
         stop = Stop()
-        if name not in self._appendable:
-            self.catalog.create(name, fields, stop, partition_by="run_date")
-            self.catalog.update(name, lambda table: add_columns(table, fields), stop)
-            self._appendable.add(name)
-        values = ", ".join(f"CAST(JSON_VALUE(entry, '$.{each.name}') AS {each.type})" for each in fields)
-        sql = (
-            f"INSERT INTO {quoted(name)} ({', '.join(quoted(each.name) for each in fields)}) "
-            f"SELECT {values} FROM UNNEST(JSON_QUERY_ARRAY(@entries)) AS entry"
-        )
+        self._ensure(name, fields, partition_by="run_date")
+        sql = f"INSERT INTO {quoted(name)} ({', '.join(quoted(each.name) for each in fields)}) {_entries(fields)}"
         for batch in _batches(rows):
             self.jobs.run(Statement(Query(sql, {"entries": batch}, str(name))), stop)
+
+    def put(self, name: TableName, rows: Sequence[tuple[str, int, str]]) -> None:
+        self._ensure(name, NOTE_FIELDS)
+        sql = (
+            f"MERGE INTO {quoted(name)} AS t USING ({_entries(NOTE_FIELDS)}) AS s ON t.name = s.name "
+            "WHEN MATCHED AND s.version > t.version THEN UPDATE SET version = s.version, content = s.content "
+            "WHEN NOT MATCHED THEN INSERT (name, version, content) VALUES (s.name, s.version, s.content)"
+        )
+        names = [each.name for each in NOTE_FIELDS]
+        for batch in _batches([dict(zip(names, row, strict=True)) for row in rows]):
+            self.jobs.run(Statement(Query(sql, {"entries": batch}, str(name))), Stop())
+
+    def _ensure(self, name: TableName, fields: Sequence[Field], partition_by: str | None = None) -> None:
+        if name not in self._appendable:
+            self.catalog.create(name, fields, Stop(), partition_by)
+            self.catalog.update(name, lambda table: add_columns(table, fields), Stop())
+            self._appendable.add(name)
+
+
+def _entries(fields: Sequence[Field]) -> str:
+    """A query of the rows in the parameter of that name."""
+    values = (f"CAST(JSON_VALUE(entry, '$.{each.name}') AS {each.type}) AS {quoted(each.name)}" for each in fields)
+    return f"SELECT {', '.join(values)} FROM UNNEST(JSON_QUERY_ARRAY(@entries)) AS entry"
 
 
 def _expiry(lifetime: timedelta) -> str:

@@ -12,12 +12,12 @@ from urllib.parse import quote
 import duckdb
 
 from martflow.modes.registry import stamps_history
-from martflow.planning.receipts import Stamp
 from martflow.problems import CannotStartError, WarehouseError
 from martflow.project.files import STATE_FOLDER
 from martflow.project.settings import LOCAL_TARGET, Settings
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName
+from martflow.state.receipts import Stamp
 from martflow.warehouse.duckdb.syntax import catalog_of, field_of, identifier, literal, qualified
 from martflow.warehouse.protocol import TableInfo
 from martflow.warehouse.stop import Stop

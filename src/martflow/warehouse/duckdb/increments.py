@@ -6,13 +6,13 @@ from dataclasses import replace
 import sqlglot
 from sqlglot import exp
 
-from martflow.modes.base import STAGED
-from martflow.planning.receipts import OvertakenError, Stamp
+from martflow.modes.base import STAGED, Delete
 from martflow.project.placement import STAGING_PREFIX
 from martflow.sql.fields import Field, find_field
+from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.duckdb.database import Cursor, Database, Entry
 from martflow.warehouse.duckdb.syntax import column_list, column_type, identifier, literal, qualified
-from martflow.warehouse.protocol import Increment, Staged
+from martflow.warehouse.protocol import Increment, LedgerChange, Staged
 from martflow.warehouse.schema_change import refuse_to_lose_history, refused_changes
 
 
@@ -29,7 +29,7 @@ def apply_increment(
     previous, column = database.entry(staged.mart.name), staged.mart.settings.partition_by
     before = previous.partition_by if previous else None
     entry = Entry(staged.mart.name, "TABLE", stamp=stamp, partition_by=column or before)
-    table, source, ledger = qualified(entry.name), qualified(staged.table), qualified(increment.ledger)
+    table, source = qualified(entry.name), qualified(staged.table)
     kept = old_fields if previous and previous.kind == "TABLE" and not increment.drop_rows else None
     if kept is not None:
         if column and before and column.lower() != before.lower():
@@ -37,20 +37,18 @@ def apply_increment(
         refuse_to_lose_history(staged.mart, list(refused_changes(staged.mart, kept, fields)))
         if previous and column_list(kept).lower() != column_list(fields).lower():
             _take_columns(database, cursor, previous, kept, fields)
-    _ensure_ledger(database, cursor, increment)
+    ensure_ledger(database, cursor, increment.change)
     with database.changing(cursor, entry, replace=kept is None):
-        version = cursor.execute(f"SELECT max(version) FROM {ledger}").fetchall()[0][0]
-        if increment.expected_version not in (None, version):
-            raise OvertakenError
+        change_ledger(cursor, increment.change)
         if kept is None:
             # BigQuery's own widths, so that a later day's larger values fit.
             cursor.execute(f"CREATE TABLE {table} ({column_list(fields)})")
-        else:
-            cursor.execute(f"DELETE FROM {table} AS t WHERE {_replaced_rows(increment, source)}")
-        cursor.execute(f"INSERT INTO {table} BY NAME SELECT * FROM {source}")
-        texts = (literal(increment.receipt.as_text()), literal(increment.beginning.as_text()))
-        days = f"unnest([{', '.join(map(literal, map(str, increment.adopted)))}]::DATE[]) AS t(day)"
-        cursor.execute("; ".join(increment.ledger_statements(ledger, stamp.run_date, *texts, days)))
+        for statement in increment.statements:
+            condition = _translated(statement.condition, source)
+            if isinstance(statement, Delete):
+                cursor.execute(f"DELETE FROM {table} AS t WHERE {condition}")
+            else:
+                cursor.execute(f"INSERT INTO {table} BY NAME SELECT * FROM {source} AS s WHERE {condition}")
     database.drop(cursor, Entry(staged.table, "TABLE"))
 
 
@@ -66,8 +64,8 @@ def _take_columns(database: Database, cursor: Cursor, entry: Entry, old: Sequenc
     database.rename(cursor, spare, entry)
 
 
-def _ensure_ledger(database: Database, cursor: Cursor, increment: Increment) -> None:
-    ledger, former = increment.ledger, increment.former_ledger
+def ensure_ledger(database: Database, cursor: Cursor, change: LedgerChange) -> None:
+    ledger, former = change.ledger, change.former
     if database.entry(ledger) is None:
         rows = f"SELECT * FROM {qualified(former)}" if former else "SELECT NULL::DATE AS run_date, 0::BIGINT AS version"
         database.create(cursor, Entry(ledger, "TABLE"), rows)
@@ -75,8 +73,27 @@ def _ensure_ledger(database: Database, cursor: Cursor, increment: Increment) -> 
         cursor.execute(f"ALTER TABLE {qualified(ledger)} ADD receipt VARCHAR")
 
 
-def _replaced_rows(increment: Increment, source: str) -> str:
-    condition = sqlglot.parse_one(increment.replaced.replace(STAGED, "staged"), dialect="bigquery")
-    for table in list(condition.find_all(exp.Table)):
+def change_ledger(cursor: Cursor, change: LedgerChange) -> None:
+    """Within the caller's transaction."""
+    ledger = qualified(change.ledger)
+    guarded = "run_date BETWEEN '{}' AND '{}'".format(*change.guarded) if change.guarded else "true"
+    found, newest = cursor.execute(f"SELECT max(version) FILTER ({guarded}), max(version) FROM {ledger}").fetchall()[0]
+    if (found or 0) != change.expected_version:
+        raise OvertakenError
+    version = max(change.version, (newest or 0) + 1)
+    rows = [f"({literal(str(day))}, {version}, {literal(each.as_text())})" for day, each in change.receipts.items()]
+    if change.replaces_all:
+        rows.append(f"(NULL, {version}, {literal(change.beginning.as_text())})")
+        cursor.execute(f"DELETE FROM {ledger}")
+    else:
+        days = ", ".join(literal(str(day)) for day in change.receipts)
+        cursor.execute(f"DELETE FROM {ledger} WHERE run_date IN ({days})")
+        cursor.execute(f"UPDATE {ledger} SET version = {version} WHERE run_date IS NULL")
+    cursor.execute(f"INSERT INTO {ledger} (run_date, version, receipt) VALUES {', '.join(rows)}")
+
+
+def _translated(condition: str, source: str) -> str:
+    parsed = sqlglot.parse_one(condition.replace(STAGED, "staged"), dialect="bigquery")
+    for table in list(parsed.find_all(exp.Table)):
         table.replace(exp.to_table(source, dialect="duckdb", alias=table.args["alias"]))
-    return condition.sql("duckdb", identify=True)
+    return parsed.sql("duckdb", identify=True)

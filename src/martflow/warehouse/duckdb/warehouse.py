@@ -14,8 +14,8 @@ from typing import Any, ClassVar
 
 import duckdb
 
+from martflow.modes.partition import Partition
 from martflow.modes.table import Table
-from martflow.planning.receipts import OvertakenError, Stamp
 from martflow.problems import CannotStartError, Problem, WarehouseError, did_you_mean
 from martflow.project.files import state_folder
 from martflow.project.marts import Mart
@@ -24,10 +24,11 @@ from martflow.project.project import Project
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName
 from martflow.sql.statements import find_name
+from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.duckdb.data_folder import DataFolder
 from martflow.warehouse.duckdb.database import WAREHOUSES_FOLDER, Cursor, Database, Entry, database_of
 from martflow.warehouse.duckdb.failures import explain_failure
-from martflow.warehouse.duckdb.increments import apply_increment
+from martflow.warehouse.duckdb.increments import apply_increment, change_ledger, ensure_ledger
 from martflow.warehouse.duckdb.inlining import with_functions
 from martflow.warehouse.duckdb.syntax import (
     catalog_of,
@@ -42,8 +43,10 @@ from martflow.warehouse.duckdb.translate import translate
 from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.protocol import (
     LEDGER_FIELDS,
+    NOTE_FIELDS,
     Charge,
     Increment,
+    LedgerChange,
     MissingTableError,
     Query,
     Rows,
@@ -105,6 +108,9 @@ class DuckDBWarehouse:
             content = f"{entry.copy_of} {rows} {checksum}"
         elif entry.stamp and entry.stamp.mode == Table.name and str(name) not in self._project.sources:
             content = entry.stamp.receipt_label
+        elif entry.stamp and entry.stamp.mode == Partition.name:
+            with self.database.cursor(stop) as cursor:
+                rows = cursor.execute(f"SELECT count(*) FROM {qualified(name)}").fetchall()[0][0]
         version = content and hashlib.sha256(content.encode()).hexdigest()[:10]
         info = TableInfo((), entry.stamp, is_view=entry.kind == "VIEW", version=version, rows=rows)
         if not with_fields:
@@ -156,11 +162,16 @@ class DuckDBWarehouse:
             values = cursor.execute(select).fetchall()
             return Rows(tuple(column[0] for column in cursor.description), values)
 
-    def stage(self, mart: Mart, run_date: date, stop: Stop) -> Staged:
-        table = self.placement.staged_beside(mart.name, run_date if mart.mode.keeps_dates_apart else None)
-        if mart.mode.keeps_dates_apart:
-            self._drop_rejected_earlier(self.placement.staged_beside(mart.name, None))
+    def stage(self, mart: Mart, run_date: date, stop: Stop, tag: str = "") -> Staged:
+        stem = self.placement.staged_beside(mart.name, None)
+        table = self.placement.staged_beside(mart.name, run_date if tag or mart.mode.is_partitioned else None)
+        if table != stem:
+            self._drop_rejected_earlier(stem)
+        table = replace(table, table=f"{table.table}_{tag}") if tag else table
         return Staged(mart, table, self._create(mart, Entry(table, _kind(mart)), run_date, stop))
+
+    def discard(self, staged: Staged) -> None:
+        self.drop(staged.table, Stop())
 
     def _create(self, mart: Mart, entry: Entry, run_date: date, stop: Stop) -> int | None:
         if len(twins := self._spellings[str(mart.own_name or mart.name).lower()]) > 1:
@@ -178,7 +189,7 @@ class DuckDBWarehouse:
                 self._swept.add(stem)
                 with self.database.cursor(Stop()) as cursor:
                     for entry in self.database.entries(stem.project, stem.dataset):
-                        if re.fullmatch(rf"{re.escape(stem.table)}__\d{{8}}", entry.name.table):
+                        if re.fullmatch(rf"{re.escape(stem.table)}__\d{{8}}(_[0-9a-z]+)?", entry.name.table):
                             self.database.drop(cursor, entry)
 
     def publish(self, staged: Staged, stamp: Stamp, increment: Increment | None, stop: Stop) -> None:
@@ -196,6 +207,13 @@ class DuckDBWarehouse:
             apply_increment(
                 self.database, cursor, staged, stamp, increment, new.fields if new else (), old.fields if old else None
             )
+
+    def change_ledger(self, change: LedgerChange, stop: Stop) -> None:
+        with self.database.cursor(stop) as cursor:
+            ensure_ledger(self.database, cursor, change)
+            cursor.begin()
+            change_ledger(cursor, change)
+            cursor.commit()
 
     def build(self, mart: Mart, stamp: Stamp, held: TableInfo | None, stop: Stop) -> int | None:
         self._require_to_follow(mart.name, stamp)
@@ -245,6 +263,18 @@ class DuckDBWarehouse:
                     cursor.execute(f"ALTER TABLE {qualified(name)} ADD {identifier(field.name)} {column_type(field)}")
             values = f"{literal(json.dumps(rows, default=str))}::JSON::{row_type}[]"
             cursor.execute(f"INSERT INTO {qualified(name)} BY NAME SELECT unnest({values}, max_depth := 2)")
+
+    def put(self, name: TableName, rows: Sequence[tuple[str, int, str]]) -> None:
+        table, row_type = qualified(name), f"STRUCT({column_list(NOTE_FIELDS)})"
+        entries = json.dumps([dict(zip((each.name for each in NOTE_FIELDS), row, strict=True)) for row in rows])
+        with self._locks.setdefault(name, threading.Lock()), self.database.cursor(Stop()) as cursor:
+            if self.database.entry(name) is None:
+                self.database.create(cursor, Entry(name, "TABLE"), f"SELECT unnest(NULL::{row_type}) WHERE false")
+            cursor.begin()
+            cursor.execute(f"INSERT INTO {table} SELECT unnest($1::JSON::{row_type}[], max_depth := 2)", [entries])
+            newer = f"SELECT 1 FROM {table} AS s WHERE s.name = t.name AND (s.version, s.rowid) > (t.version, t.rowid)"
+            cursor.execute(f"DELETE FROM {table} AS t WHERE EXISTS ({newer})")
+            cursor.commit()
 
     @contextmanager
     def _prepared(self, query: Query, stop: Stop, stored_as: Entry | None = None) -> Iterator[tuple[Cursor, str]]:

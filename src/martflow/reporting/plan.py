@@ -1,0 +1,60 @@
+"""The forecast of a backfill or a repair, as people are shown it."""
+
+from collections import defaultdict
+from datetime import date
+from typing import NamedTuple
+
+from martflow.project.calendar import date_spans
+from martflow.project.nodes import suite_id
+from martflow.run.state import Run
+from martflow.state.verdicts import Held
+from martflow.state.wording import why_held
+
+
+class PlannedMart(NamedTuple):
+    id: str
+    dates: list[date]
+    how: str
+    drops_rows: bool
+
+
+def planned_marts(run: Run) -> list[PlannedMart]:
+    refreshes = run.request.permissions.full_refresh
+    return [
+        PlannedMart(
+            node,
+            list(choice.builds),
+            _how(run, node),
+            choice.restarts or (refreshes and run.project.keeps_history(node)),
+        )
+        for node, choice in run.planned.forecast.items()
+        if choice.builds
+    ]
+
+
+def _how(run: Run, node: str) -> str:
+    project = run.project
+    if project.keeps_history(node):
+        suite = project.validations.get(suite_id(node))
+        return (
+            "in order" if project.marts[node].mode.carries_over or (suite and suite.learned_bounds) else "in parallel"
+        )
+    below = project.order.with_descendants([node]) & run.planned.dates.keys()
+    return f"once, {'before' if any(map(project.keeps_history, below)) else 'after'} the range"
+
+
+def cautions_of(run: Run) -> list[str]:
+    """The named dates that are left as they are, and what a full refresh leaves owing."""
+    project, cautions, ask = run.project, list[str](), run.planned.ask
+    for node, choice in run.planned.forecast.items():
+        held = defaultdict[Held, list[date]](list)
+        for day, why in sorted(choice.held.items()):
+            held[why].append(day)
+        label = project.label(node)
+        cautions += (
+            f"{label} is left as it is for {date_spans(days)}: {why_held(project, why)}." for why, days in held.items()
+        )
+        if choice.dropped_from and choice.dropped_from < ask.first:
+            dates = date_spans([choice.dropped_from])
+            cautions.append(f"{label} loses its dates from {dates} up to {ask.first}, and will list them as missing.")
+    return cautions

@@ -1,0 +1,261 @@
+"""Adds rows to an incremental mart, in one transaction with their receipts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime
+from functools import cache
+
+from martflow.modes.base import Delete, Insert, NewRows, StoredRows
+from martflow.problems import Location
+from martflow.project.marts import Mart
+from martflow.run.mart_build import MartBuild
+from martflow.run.renames import with_renames
+from martflow.sql import days
+from martflow.sql.edits import replace_tables
+from martflow.sql.names import quoted
+from martflow.sql.references import analyse
+from martflow.state.partitions import window_of
+from martflow.state.receipts import Beginning, Mark, Receipt, Stamp, version_after
+from martflow.warehouse.hashing import row_hash
+from martflow.warehouse.ledger import Ledger, read_ledger, unit_of
+from martflow.warehouse.protocol import Increment, LedgerChange, Query, Staged, TableInfo, no_rows
+from martflow.warehouse.schema_change import how_to_drop, refused_changes
+
+_MOST_TABLES_COMBINED = 50
+
+
+@dataclass(frozen=True)
+class DateToWrite:
+    run_date: date
+    receipts: Mapping[date, Receipt]
+    """For each partition that it writes: what it reads."""
+    query: Callable[[], AbstractContextManager[Mart]]
+    """The placed mart, reading its inputs as that date must see them."""
+
+
+@dataclass
+class Written:
+    rows: dict[date, int] = field(default_factory=dict)
+    """By run date."""
+    emptied: list[date] = field(default_factory=list)
+    """The partitions that had rows, and now have none."""
+
+
+@dataclass(frozen=True)
+class IncrementBuild:
+    build: MartBuild
+    ledger: Ledger
+    info: TableInfo | None
+    drops_rows: bool = False
+    since: date | None = None
+    """The first date that was due."""
+    flags: frozenset[str] = frozenset()
+    confirm: Callable[[], None] = lambda: None
+    """Raises OvertakenError if an input has moved since its digests were taken."""
+
+    @property
+    def _mart(self) -> Mart:
+        return self.build.placed
+
+    def write(self, dates: Sequence[DateToWrite]) -> Written:
+        """Several dates are a replay of a cumulative mart, which is published whole."""
+        if not self._mart.mode.is_partitioned:
+            return self._take_in(dates)
+        (only,) = dates
+        staged = self._stage(only, self._own_rows(only.run_date, None))
+        new = replace(self._new_rows(staged, only.run_date), partitions=list(only.receipts))
+        statements = self._mart.mode.statements(new)
+        receipts, written = self._with_rows(only.receipts, new)
+        increment = self._increment(receipts, new, statements)
+        self._validate(staged, only.run_date)
+        self._publish(staged, only.run_date, increment)
+        return written
+
+    def _stage(self, each: DateToWrite, own_rows: str | None, tag: str = "") -> Staged:
+        with each.query() as query:
+            if own_rows:
+                analysed = analyse(query.sql, query.path, query.default_project)
+                query = replace(query, sql=replace_tables(query.sql, analysed, {query.name: own_rows}))
+            staged = self.build.stage(query, each.run_date, tag)
+        self.confirm()
+        return staged
+
+    def _validate(self, staged: Staged, run_date: date) -> None:
+        if self.build.validate:
+            self.build.validate(staged, run_date)
+
+    def _with_rows(self, receipts: Mapping[date, Receipt], new: NewRows) -> tuple[dict[date, Receipt], Written]:
+        """A partition that gets the rows that it had keeps its identity, so that its readers stay current."""
+        before = {} if self.drops_rows else self.ledger.history.receipts
+        is_rewrite = not before.keys().isdisjoint(receipts)
+        if not is_rewrite and len(window_of(self._mart, new.run_date)) == 1:
+            counted = {partition: each._replace(rows=new.count) for partition, each in receipts.items()}
+            return counted, Written({new.run_date: new.count})
+        staged, stored = self._contents(new, with_stored=is_rewrite)
+        written, counted = Written(), {}
+        for partition, receipt in receipts.items():
+            rows, earlier = staged.get(partition, (0, None))[0], before.get(partition)
+            has_same_rows = stored is not None and staged.get(partition) == stored.get(partition)
+            # One that has gone from the table is empty there, but its readers saw rows.
+            is_same = bool(earlier and earlier.changed_at and has_same_rows and (rows or not earlier.rows))
+            changed_at = earlier.changed_at if earlier and is_same else receipt.changed_at
+            counted[partition] = receipt._replace(rows=rows, changed_at=changed_at)
+            if not rows and stored and partition in stored:
+                written.emptied.append(partition)
+        written.rows[new.run_date] = sum(each.rows or 0 for each in counted.values())
+        return counted, written
+
+    def _contents(
+        self, new: NewRows, with_stored: bool
+    ) -> tuple[dict[date, tuple[int, object]], dict[date, tuple[int, object]] | None]:
+        """The count and the hash of each partition: among the new rows and, if they can be compared, the stored."""
+        column = days.date_field(new.fields, self._mart.settings.partition_by or "", "partition_by", new.at)
+        day = days.day_of(column, new.zone, "t")
+        day = day if self._mart.mode.grain.name == "day" else f"DATE_TRUNC({day}, MONTH)"
+        window = days.window_of(
+            column, min(new.partitions), self._mart.mode.grain.period(max(new.partitions))[1], new.zone
+        )
+        names = sorted(each.name for each in new.fields)
+        can_compare = with_stored and new.stored and sorted(each.name for each in new.stored.fields) == names
+        total = f"SUM({row_hash(names if can_compare else (), 't')})"
+        tables = [new.table, *([new.stored.table] if can_compare and new.stored else [])]
+        selects = (
+            f"SELECT {side} AS side, {day} AS martflow_day, COUNT(*) AS n, {total} AS total "
+            f"FROM {quoted(table)} AS t WHERE {days.within(window, 't')} GROUP BY martflow_day"
+            for side, table in enumerate(tables)
+        )
+        found: list[dict[date, tuple[int, object]]] = [{}, {}]
+        for side, partition, rows, hashed in new.select(" UNION ALL ".join(selects)):
+            found[side][partition] = (rows, hashed)
+        return found[0], found[1] if can_compare else None
+
+    def _take_in(self, dates: Sequence[DateToWrite]) -> Written:
+        mode, written, pile = self._mart.mode, Written(), list[Staged]()
+        with ExitStack() as passed:
+            for number, each in enumerate(dates):
+                own_rows = self._own_rows(each.run_date, pile[-1] if pile else None)
+                staged = self._stage(each, own_rows, tag="replay" if dates[1:] else "")
+                if dates[1:]:  # Once the dates are combined, a check could no longer tell them apart.
+                    self._check(self._new_rows(staged, each.run_date))
+                else:
+                    mode.statements(self._new_rows(staged, each.run_date))
+                self._validate(staged, each.run_date)
+                written.rows[each.run_date] = staged.rows or 0
+                pile.append(staged)
+                if dates[1:]:
+                    passed.callback(self.build.warehouse.discard, staged)
+                if pile[1:] and (mode.reads_itself or len(pile) == _MOST_TABLES_COMBINED or each is dates[-1]):
+                    pile = [self._combined(pile, each.run_date, number)]
+                    passed.callback(self.build.warehouse.discard, pile[0])
+            new = self._new_rows(pile[0], dates[-1].run_date)
+            receipts = self._marked({each.run_date: each.receipts[each.run_date] for each in dates}, written, new)
+            statements = mode.statements(new)
+            self._publish(pile[0], dates[-1].run_date, self._increment(receipts, new, statements))
+        return written
+
+    def _check(self, new: NewRows) -> None:
+        self._mart.mode.statements(new)
+        for check in self._mart.mode.checks(replace(new, stored=None)):
+            for row in new.select(check.sql):
+                raise check.refusal(*row)
+
+    def _combined(self, pile: Sequence[Staged], run_date: date, number: int) -> Staged:
+        if not self._mart.mode.is_incremental:
+            return pile[-1]
+        query = replace(self._mart, sql=self._mart.mode.combined([each.table for each in pile]), trees={})
+        return self.build.stage(query, run_date, f"all{number}")
+
+    def _marked(self, receipts: Mapping[date, Receipt], written: Written, new: NewRows) -> dict[date, Receipt]:
+        """Merging a date again removes no key. So a date that may have lost some stays listed."""
+        before, marked = self.ledger.history.receipts, {}
+        for day, receipt in receipts.items():
+            has_shrunk = day in before and written.rows[day] < (before[day].rows or 0)
+            mark = receipt.mark or (Mark.REWRITTEN if has_shrunk else "")
+            marked[day] = receipt._replace(rows=written.rows[day], mark=mark)
+        is_whole = before.keys() <= receipts.keys()
+        is_clean = (
+            self.drops_rows or not self._mart.mode.is_incremental or not any(each.mark for each in marked.values())
+        )
+        if is_clean or (is_whole and not self._mart.mode.leaves_old_rows(new)):
+            return {day: each._replace(mark="") for day, each in marked.items()}
+        return marked
+
+    def _increment(
+        self, receipts: Mapping[date, Receipt], new: NewRows, statements: Sequence[Delete | Insert]
+    ) -> Increment:
+        if self.drops_rows:
+            statements = [Delete(), *(each for each in statements if isinstance(each, Insert))]
+        return Increment(self._change(receipts), statements, self.drops_rows, self._mart.mode.checks(new))
+
+    def _change(self, receipts: Mapping[date, Receipt]) -> LedgerChange:
+        ledger, mode, history = self.ledger, self._mart.mode, self.ledger.history
+        first = min(each.run_date for each in receipts.values())
+        since, unit = min(self.since or first, first), unit_of(self._mart)
+        if self.drops_rows:
+            return ledger.replacement(receipts, Beginning(since, True, unit, version_after()))
+        beginning = (
+            history.beginning if ledger.versions is not None else history.beginning._replace(since=since, unit=unit)
+        )
+        today = self.build.warehouse.placement.settings.latest_date(datetime.now(UTC))
+        # A rollback to a real date clears a mistyped one in the future, which would refuse every later run.
+        if self.build.permissions.allow_rollback and first <= today:
+            kept = {day: each for day, each in history.receipts.items() if each.run_date <= today}
+            if len(kept) < len(history.receipts):
+                return ledger.replacement(kept | dict(receipts), beginning)
+        # Other runs' writes of other partitions matter only to a mart that builds on its earlier dates.
+        return ledger.change(receipts, beginning, guards_all=mode.carries_over)
+
+    def _publish(self, staged: Staged, run_date: date, increment: Increment) -> None:
+        lineage = max(each.lineage for each in increment.change.receipts.values() if each.run_date == run_date)
+        stamp = Stamp(self._mart.mode.stamp, run_date, flags=self.flags, lineage=lineage)
+        self.build.warehouse.publish(staged, stamp, increment, self.build.stop)
+
+    def _new_rows(self, staged: Staged, run_date: date) -> NewRows:
+        warehouse, stop, mart, info = self.build.warehouse, self.build.stop, self.build.mart, self.info
+        fields, stored = (staged.info or warehouse.describe(staged.table, stop) or TableInfo(())).fields, None
+        if info and not (self.drops_rows or info.is_view or any(refused_changes(mart, info.fields, fields))):
+            stored = StoredRows(self._mart.name, info.fields, info.required_filter, how_to_drop(mart))
+        return NewRows(
+            table=staged.table,
+            fields=fields,
+            count=staged.rows or 0,
+            run_date=run_date,
+            zone=warehouse.placement.settings.zone,
+            at=Location(mart.path),
+            whereabouts=staged.whereabouts,
+            select=cache(lambda sql: warehouse.query(Query(sql, is_own=True), stop).values),
+            stored=stored,
+        )
+
+    def _own_rows(self, run_date: date, so_far: Staged | None) -> str | None:
+        """For a mart that reads itself: what was there before this date, if that is not simply its table."""
+        mart, info = self._mart, self.info
+        if not mart.mode.reads_itself:
+            return None
+        if so_far:
+            return quoted(so_far.table)
+        if info is None or self.drops_rows:
+            columns = mart.settings.column_types or {old.name: old.sql_type() for old in (info.fields if info else ())}
+            if not columns or not mart.settings.parse:
+                raise mart.lacks_first_rows()
+            return no_rows(columns)
+        zone = self.build.warehouse.placement.settings.zone
+        visible = mart.settings.parse and mart.mode.visible_own_rows(info.fields, run_date, zone, Location(mart.path))
+        return f"(SELECT * FROM {quoted(mart.name)} AS own WHERE {visible})" if visible else None
+
+
+def build_alone(build: MartBuild, run_date: date) -> int | None:
+    """Builds one date of a mart that belongs to no run, as for a trial. Its receipts have no digests."""
+    mart, info, drops_rows = build.mart, build.describe(), build.permissions.full_refresh
+    if not mart.mode.keeps_history:
+        held = info.stamp.version if info and info.stamp else 0
+        return build.replace_all(
+            build.placed, Stamp(mart.mode.stamp, run_date, version_after(held), follows=held), info
+        )
+    info = info if drops_rows else with_renames(build.warehouse, mart, info, run_date, build.stop)
+    ledger = read_ledger(build.warehouse, mart, build.placed.name, info, build.stop)
+    version = version_after(ledger.version)
+    receipts = dict.fromkeys(window_of(mart, run_date), Receipt(run_date.toordinal(), version, version))
+    only = DateToWrite(run_date, receipts, lambda: nullcontext(build.placed))
+    return IncrementBuild(build, ledger, info, drops_rows).write([only]).rows[run_date]

@@ -1,0 +1,238 @@
+"""The run's loop: it starts a task for each step when the scheduler gives it its turn.
+
+Starting everything up front would park a thread in every wait for a parent, and one late source would starve the rest.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from functools import partial
+from queue import SimpleQueue
+from typing import Protocol, TypeVar
+
+from martflow.planning.forecast import forecast
+from martflow.planning.outcomes import Outcome, Status
+from martflow.planning.pacing import Pacer
+from martflow.planning.plan import Step
+from martflow.planning.planner import RunPlan
+from martflow.planning.priority import expected_seconds, priorities
+from martflow.planning.scheduler import Scheduler
+from martflow.planning.scheduler import Turn as Scheduled
+from martflow.problems import WarehouseError
+from martflow.run.guards import Guards
+from martflow.run.state import Run
+from martflow.run.steps import StepRun
+from martflow.run.work import Logger, causes_of
+from martflow.warehouse.stop import StoppedError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Task:
+    step: Step
+    label: str
+    work: Callable[[Logger], Outcome]
+    """It never raises."""
+
+
+class Runner(Protocol):
+    """A way to run a task. Prefect gives one, and so do the tests."""
+
+    def start(self, task: Task, on_end: Callable[[], None]) -> None:
+        """`on_end` is called from any thread, even if the task never got to its work."""
+
+    def run_within(self, task: Task) -> None:
+        """In the thread of the task that asks."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    slots: int
+    seconds: Mapping[str, float]
+    priority: Mapping[str, float]
+    due: Mapping[str, datetime] = field(default_factory=dict)
+    """The deadlines that this run answers for."""
+
+    @classmethod
+    def of(cls, run: Run, due: Mapping[str, datetime]) -> "Timing":
+        seconds = expected_seconds(run.plan, run.planner.previous.usual_seconds)
+        due_in = {node: (at - run.now()).total_seconds() for node, at in due.items()}
+        return cls(run.concurrency, seconds, priorities(run.plan, seconds, due_in), due)
+
+
+def carry_out(run: Run, runner: Runner, timing: Timing) -> None:
+    guards = Guards(run)
+    Loop(run, run.planned, guards, runner, timing).run()
+    if planned := _second_pass(run):
+        priority = {node: timing.priority.get(node, 0) for node in planned.plan.steps}
+        Loop(run, planned, guards, runner, Timing(timing.slots, {}, priority)).run()
+
+
+def _second_pass(run: Run) -> RunPlan | None:
+    """For a night's past dates that had to wait, and for those of the marts that were not due tonight."""
+    if run.request.has_many_dates or run.stop.requested:
+        return None
+    project, tonight = run.project, run.planned.ask.first
+    failed = project.order.with_descendants(node for node, days in run.failures.items() if tonight in days)
+    idle = {node for node, step in run.plan.steps.items() if step.skip and node in project.marts}
+    marts = project.graph.with_descendants((run.postponed | idle) - failed) & run.selected - failed
+    try:
+        planned = run.planner.second_pass(run.planned.ask.only_mending(), marts) if marts else None
+    except (WarehouseError, StoppedError):
+        return None  # The summary then says what is still out of date, or why that cannot be told.
+    return planned if planned and planned.dates else None
+
+
+class Loop:
+    """Only the thread of `run` starts and finishes steps. Tasks reach it through the inbox."""
+
+    def __init__(self, run: Run, planned: RunPlan, guards: Guards, runner: Runner, timing: Timing) -> None:
+        self._run, self._planned, self._guards, self._runner, self._timing = run, planned, guards, runner, timing
+        self._scheduler, self._scheduling = Scheduler(planned.plan, timing.slots, timing.priority), threading.Lock()
+        self._probe_pacer = Pacer(run.project.settings.probes_per_minute)
+        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._outcomes: dict[str, Outcome] = {}
+        self._unfinished: set[str] = set()
+        self._slot_granted: dict[str, threading.Event] = {}
+
+    def run(self) -> None:
+        stop = self._run.stop
+        try:
+            while not self._scheduler.done and not stop.requested:
+                for turn in self._scheduled(self._scheduler.next_turns):
+                    self._start(turn)
+                # Every running task ends when the run is stopped, so a message always comes.
+                self._inbox.get()()
+        except BaseException:
+            stop.request()
+            raise
+        finally:
+            for granted in list(self._slot_granted.values()):
+                granted.set()
+            while self._unfinished:
+                self._inbox.get()()
+
+    def _scheduled(self, call: Callable[..., T], *arguments: object) -> T:
+        with self._scheduling:
+            return call(*arguments)
+
+    def _start(self, turn: Scheduled) -> None:
+        step = turn.step
+        if step.id in self._unfinished:
+            self._slot_granted.pop(step.id).set()
+            return
+
+        def work(logger: Logger) -> Outcome:
+            own_turn = _Turn(self, step, logger)
+            self._outcomes[step.id] = StepRun(
+                self._run, self._planned, self._guards, step, turn.blocked_by, own_turn
+            ).carry_out()
+            return self._outcomes[step.id]
+
+        self._runner.start(self._task(step, work), lambda: self._inbox.put(partial(self._finish, turn)))
+        self._unfinished.add(step.id)
+
+    def _task(self, step: Step, work: Callable[[Logger], Outcome]) -> Task:
+        self._run.submitted += 1
+        label = self._run.project.label(step.id)
+        return Task(step, label if self._planned is self._run.planned else f"{label}, past dates", work)
+
+    def _finish(self, turn: Scheduled) -> None:
+        node, project = turn.step.id, self._run.project
+        self._unfinished.remove(node)
+        outcome = self._outcomes.pop(node, None)
+        causes = outcome.causes if outcome else self._crashed(turn.step)
+        # In a backfill, a failure on one date holds back only the dates that read it, and each mart sees to that.
+        is_by_date = project.keeps_history(node) or not turn.step.kind.is_built
+        is_whole = outcome is None or turn.step.failure or turn.blocked_by
+        if self._run.request.has_many_dates and is_by_date and not is_whole:
+            causes = ()
+        self._scheduled(self._scheduler.finish, node, turn.blocked_by or causes)
+
+    def _crashed(self, step: Step) -> tuple[str, ...]:
+        run, causes = self._run, list[str]()
+        ending = (
+            (Status.CANCELLED, "the run was stopped.")
+            if run.stop.requested
+            else (Status.FAILED, "its Prefect task crashed.")
+        )
+        for day in self._planned.dates.get(step.id) or [run.days[0].run_date]:
+            if (outcome := run.outcome(step.id, day)) is None:
+                run.report(day, outcome := Outcome(step.id, step.kind, *ending, ended_at=run.now()))
+            causes += causes_of(run, outcome, day) if run.request.has_many_dates else outcome.causes
+        return tuple(causes)
+
+    def run_within(self, step: Step, work: Callable[[Logger], Outcome]) -> Outcome:
+        self._runner.run_within(self._task(step, work))
+        day = self._planned.ask.first
+        if self._run.outcome(step.id, day) is None:
+            self._crashed(step)
+        outcome = self._run.outcome(step.id, day)
+        assert outcome
+        return outcome
+
+    def await_next_probe(self, node: str, poll: float, latest: float) -> None:
+        stop = self._run.stop
+        self._inbox.put(partial(self._scheduled, self._scheduler.pause, node))
+        stop.sleep(min(poll, latest - time.monotonic()))
+        stop.sleep(self._probe_pacer.reserve(time.monotonic(), latest) - time.monotonic())
+        granted = self._slot_granted[node] = threading.Event()
+        stop.check()
+        self._inbox.put(partial(self._scheduled, self._scheduler.request_turn, node))
+        granted.wait()
+        stop.check()
+
+    def side_by_side(self, action: Callable[[date], object], days: Iterable[date]) -> None:
+        pending, helpers = deque(days), list[threading.Thread]()
+        while pending and not self._run.stop.requested:
+            while len(pending) > 1 and self._scheduled(self._scheduler.lend):
+                helpers.append(
+                    threading.Thread(target=copy_context().run, args=(self._help, action, pending.popleft(), pending))
+                )
+                helpers[-1].start()
+            if day := _taken(pending):
+                action(day)
+        for helper in helpers:
+            helper.join()
+
+    def _help(self, action: Callable[[date], object], first: date, pending: deque[date]) -> None:
+        """It keeps its slot only while no other task wants one."""
+        day: date | None = first
+        try:
+            while day and not self._run.stop.requested:
+                action(day)
+                day = None if self._scheduled(self._scheduler.is_wanted) else _taken(pending)
+        except StoppedError:
+            pass
+        finally:
+            self._inbox.put(partial(self._scheduled, self._scheduler.take_back))
+
+    def has_time_for(self, node: str, dates: int) -> bool:
+        run, timing = self._run, self._timing
+        snapshot, now = run.snapshot(), run.now()
+        due = {mart: at for mart, at in timing.due.items() if mart not in snapshot.outcomes}
+        if not due:
+            return True
+        seconds = {**timing.seconds, node: timing.seconds[node] * (1 + dates)}
+        ends = forecast(run.plan, snapshot, now, seconds, timing.priority, timing.slots)
+        margin = run.project.settings.alerts.deadline_margin
+        return all(now + timedelta(seconds=ends.get(mart, 0) + margin) <= at for mart, at in due.items())
+
+
+def _taken(pending: deque[date]) -> date | None:
+    try:
+        return pending.popleft()
+    except IndexError:
+        return None
+
+
+class _Turn:
+    def __init__(self, loop: Loop, step: Step, logger: Logger) -> None:
+        self.logger, self.run_within, self.side_by_side = logger, loop.run_within, loop.side_by_side
+        self.await_next_probe = partial(loop.await_next_probe, step.id)
+        self.has_time_for = partial(loop.has_time_for, step.id)

@@ -1,0 +1,197 @@
+"""Digests stand for rows: their count, and the sum of their hashes over the columns that are read.
+
+Days are numbered here as `date.toordinal` numbers them, since years of them are compared for each of many marts.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from enum import IntEnum
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+from martflow.state.definitions import digest
+
+HASHES = 2**40
+NO_DAY = 0
+"""Before every day. All the rows of a lookup count as its rows."""
+NEVER = date.max.toordinal() + 1
+# An earlier day, such as 0001-01-01, stands for "unknown", and never leaves a table.
+_EARLIEST_REAL_DAY = date(1971, 1, 1).toordinal()
+
+
+class Watch(NamedTuple):
+    """A way to digest an input."""
+
+    column: str = ""
+    """The one that holds each row's day. A lookup has none."""
+    form: str = ""
+    hashed: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        """What a receipt calls it. Watches of the same days differ only after the last bar."""
+        return f"{self.column}|{self.form}|{digest(self.hashed)[:6]}"
+
+
+class Digest(NamedTuple):
+    rows: int
+    hash: int
+    unhashed: int
+    """How many of the rows were only counted."""
+
+
+class Day(NamedTuple):
+    rows: int = 0
+    hash: int | None = 0
+    """None if its rows were only counted."""
+    changed_at: int = 0
+    """The version of the last look that found it changed."""
+    rewritten_at: int = 0
+
+
+class Change(IntEnum):
+    NONE = 0
+    GROWN = 1
+    REWRITTEN = 2
+
+
+Found = Mapping[int, tuple[int, int | None]]
+"""The count and the hash of each day that a look has read."""
+
+
+@dataclass(frozen=True)
+class Days:
+    """The digest of each day of one input."""
+
+    by_day: Mapping[int, Day] = field(default_factory=dict)
+    oldest: int = NO_DAY
+    """Earlier days have left the input. Their digests stay, in case they come back."""
+    began: int = NEVER
+    """The oldest day that it has ever been seen to have."""
+    is_written: bool = False
+    """They are the partitions of a mart, and each hash is the identity of a write."""
+
+    def digest(self, first: int, last: int) -> Digest:
+        if first == last:
+            rows, hashed, _, _ = self.by_day.get(first, _EMPTY) if first >= self.oldest else _EMPTY
+            return Digest(rows, 0, rows) if hashed is None else Digest(rows, hashed, 0)
+        start, end = self._slice(first, last)
+        rows_so_far, hashes, unhashed = self._sums
+        hashed = (hashes[end] - hashes[start]) % HASHES
+        return Digest(rows_so_far[end] - rows_so_far[start], hashed, unhashed[end] - unhashed[start])
+
+    def first_with_rows(self, first: int, last: int) -> int:
+        start, end = self._slice(first, last)
+        days = (self._sorted[index] for index in range(start, end))
+        return next((day for day in days if self.by_day[day].rows and day >= _EARLIEST_REAL_DAY), NO_DAY)
+
+    def compared_to(self, earlier: tuple[int, int, int], first: int, last: int, read_at: int) -> Change:
+        """How these days differ from an earlier digest of them."""
+        now = self.digest(first, last)
+        if now == earlier:
+            return Change.NONE
+        if self.is_written:
+            return Change.GROWN
+        rows, _, unhashed = earlier
+        seen = self.changed_since(first, last, read_at)
+        if now.rows == rows and now.unhashed != unhashed:
+            return seen  # The two hashes are of different days.
+        return Change.REWRITTEN if now.rows <= rows or seen is Change.REWRITTEN else Change.GROWN
+
+    def changed_since(self, first: int, last: int, version: int) -> Change:
+        """By the times of the looks alone, for a reader whose digest is missing or no longer comparable."""
+        start, end = self._slice(first, last)
+        changed, rewritten = self._times
+        if max(changed[start:end], default=0) <= version:
+            return Change.NONE
+        return Change.REWRITTEN if max(rewritten[start:end]) > version else Change.GROWN
+
+    def has_lost(self, first: int, last: int) -> bool:
+        """Whether one of these days has left the input, for a reader with no record of which had rows."""
+        return first != NO_DAY and min(max(first, self.began), last) < self.oldest and self.began != NEVER
+
+    def _slice(self, first: int, last: int) -> tuple[int, int]:
+        start = bisect_left(self._sorted, max(first, self.oldest))
+        return start, max(start, bisect_right(self._sorted, last))
+
+    @cached_property
+    def _sorted(self) -> list[int]:
+        return sorted(self.by_day)
+
+    @cached_property
+    def _sums(self) -> tuple[list[int], list[int], list[int]]:
+        days = [self.by_day[day] for day in self._sorted]
+        return (
+            list(accumulate((each.rows for each in days), initial=0)),
+            list(accumulate((each.hash or 0 for each in days), initial=0)),
+            list(accumulate((each.rows if each.hash is None else 0 for each in days), initial=0)),
+        )
+
+    @cached_property
+    def _times(self) -> tuple[list[int], list[int]]:
+        days = [self.by_day[day] for day in self._sorted]
+        return [each.changed_at for each in days], [each.rewritten_at for each in days]
+
+
+_EMPTY = Day()
+
+
+def is_repeated(before: Day, rows: int, hashed: int | None) -> bool:
+    """Whether a day may hold only its earlier rows, several times over."""
+    if not before.rows or rows <= before.rows or rows % before.rows:
+        return False
+    return before.hash is None or hashed is None or before.hash * (rows // before.rows) % HASHES == hashed
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What one look has found of one watch."""
+
+    found: Found
+    """A day that is left out is as it was."""
+    at: int
+    recent_from: int
+    repeated: Collection[int] = ()
+    """The days that hold only their earlier rows, several times over."""
+    reloaded: Collection[int] = ()
+    """The days that a person says have changed. Where no earlier hash can tell, their word is taken."""
+
+    def applied_to(self, before: Days | None) -> Days:
+        """The first look finds nothing changed."""
+        earlier = before.by_day if before else {}
+        oldest = self._oldest(earlier)
+        now = {day: each for day, each in self.found.items() if not _EARLIEST_REAL_DAY <= day < oldest}
+        changes = {day: self._change(day, earlier.get(day, _EMPTY)) for day in now} if before else {}
+        # A row that moves leaves one day rewritten, and would make another look merely grown.
+        worst = max(changes.values(), default=Change.NONE)
+        by_day = dict(earlier)
+        for day, (rows, hashed) in now.items():
+            was = earlier.get(day, _EMPTY if before else Day(hash=None))
+            change = worst if changes.get(day) else Change.NONE
+            if day in self.reloaded and was.hash is None:
+                change = Change.REWRITTEN
+            by_day[day] = self._updated(was, rows, hashed, change)
+        began = min(oldest, before.began if before else NEVER)
+        return Days(by_day, NO_DAY if NO_DAY in by_day else oldest, began)
+
+    def _oldest(self, earlier: Mapping[int, Day]) -> int:
+        """An old day that has begun to shrink is leaving, as it does where rows are kept for so many hours."""
+        rows = {day: each.rows for day, each in earlier.items()} | {day: each[0] for day, each in self.found.items()}
+        oldest = min((day for day, count in rows.items() if count and day >= _EARLIEST_REAL_DAY), default=NEVER)
+        is_leaving = oldest < self.recent_from and rows[oldest] < earlier.get(oldest, _EMPTY).rows
+        return oldest + 1 if is_leaving and oldest not in self.reloaded else oldest
+
+    def _change(self, day: int, was: Day) -> Change:
+        rows, hashed = self.found[day]
+        if rows == was.rows:
+            return Change.NONE if None in (hashed, was.hash) or hashed == was.hash else Change.REWRITTEN
+        return Change.GROWN if rows > was.rows and day not in self.repeated else Change.REWRITTEN
+
+    def _updated(self, was: Day, rows: int, hashed: int | None, change: Change) -> Day:
+        if hashed is None and rows == was.rows:
+            hashed = was.hash
+        changed_at = self.at if change else was.changed_at
+        return Day(rows, hashed if rows else 0, changed_at, self.at if change is Change.REWRITTEN else was.rewritten_at)

@@ -1,0 +1,235 @@
+"""The verdict on each partition of an incremental mart. Nothing else decides whether one is current."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from functools import cached_property
+
+from martflow.modes.grain import DAYS
+from martflow.state.digests import HASHES, NEVER, NO_DAY, Change, Day, Days
+from martflow.state.facts import Facts
+from martflow.state.partition_reads import PartitionReads
+from martflow.state.partitions import first_due, oldest_kept, owner_of, partitions_between, window_of
+from martflow.state.receipts import History, Mark, Receipt
+from martflow.state.verdicts import MartState, State, Verdict, any_within
+
+StateOf = Callable[[str], MartState]
+
+
+class Judge:
+    def __init__(self, facts: Facts, state_of: StateOf, node: str, history: History) -> None:
+        project = facts.inputs.project
+        self.facts, self.state_of, self.node, self.history = facts, state_of, node, history
+        self.mart, self.receipts = project.marts[node], history.receipts
+        self.reads = PartitionReads(facts, node, self._partitions_of)
+        self.renamed = facts.inputs.renamed
+        self._definition = facts.definitions.in_the_files(node)
+        self._has_one_owner = self.mart.settings.partition_window == (0, 0) and self.mart.mode.grain is DAYS
+        self._unsettled, self._on_older_sql = list[int](), list[int]()
+        self._own = MartState(unsettled=self._unsettled, on_older_sql=self._on_older_sql)
+        """Its partitions so far, which a mart that reads itself depends on."""
+
+    @cached_property
+    def latest(self) -> date | None:
+        return date.fromordinal(max(each.day for each in self.receipts.values())) if self.receipts else None
+
+    @cached_property
+    def since(self) -> date | None:
+        """The first date that was due."""
+        first = date.fromordinal(min(each.day for each in self.receipts.values())) if self.receipts else None
+        began = self.history.beginning.since or (None if first else self.facts.first_planned(self.node))
+        return min(filter(None, (first, began)), default=None)
+
+    @cached_property
+    def through(self) -> date:
+        return self.facts.through(self.node) or self.latest or date.min
+
+    def owner(self, partition: date) -> date | None:
+        """A partition is never taken back to an earlier date than it was written for."""
+        owner = owner_of(self.mart, partition, self.through) if self.through > date.min else None
+        written_for = self.receipts[partition].run_date if partition in self.receipts else None
+        return max(filter(None, (owner, written_for)), default=None)
+
+    @cached_property
+    def days(self) -> Days:
+        """Its partitions, as its readers see them. An empty one is as good as none."""
+        by_day = {
+            partition.toordinal(): Day(1, each.changed_at % HASHES, each.changed_at)
+            if each.rows != 0
+            else Day(0, 0, each.changed_at)
+            for partition, each in self.receipts.items()
+        }
+        written = (day for day, each in by_day.items() if each.changed_at)
+        first = next(written, NO_DAY)
+        oldest = max(first, oldest_kept(self.mart, self.through).toordinal())
+        began = min([first or NEVER, *(each.toordinal() for each in self._partitions[:1])])
+        return Days(by_day, oldest, began if oldest > began else NEVER, is_written=True)
+
+    @cached_property
+    def _partitions(self) -> list[date]:
+        """Those that it has, and those that were due."""
+        if self.since is None or self.through == date.min:
+            return list(self.receipts)
+        first = min(self.receipts, default=date.max)
+        if first_due(self.mart, self.since) < min((each.run_date for each in self.receipts.values()), default=date.max):
+            first = min(first, window_of(self.mart, first_due(self.mart, self.since))[0])
+        last = self.mart.mode.days_of(self.through)[1]
+        absent = [each for each in partitions_between(self.mart, first, last) if each not in self.receipts]
+        due = [each for each in absent if (owner := self.owner(each)) and owner >= self.since]
+        return sorted([*self.receipts, *due]) if due else list(self.receipts)
+
+    @cached_property
+    def verdicts(self) -> dict[date, Verdict]:
+        """Of the partitions that have not expired, and are anything but current."""
+        verdicts, oldest, written_at = {}, oldest_kept(self.mart, self.through), 0
+        is_cumulative = not self.mart.mode.is_partitioned
+        for partition in self._partitions:
+            receipt = self.receipts.get(partition)
+            if partition < oldest:
+                continue
+            verdict = self._judge(partition, receipt)
+            if is_cumulative and receipt:
+                verdict = self._after_earlier_dates(verdict, partition, is_overtaken=receipt.read_at < written_at)
+                written_at = max(written_at, receipt.read_at if receipt.mark != Mark.ACCEPTED else 0)
+            if verdict:
+                verdicts[partition] = verdict
+                self._pass_on(partition, verdict)
+        return verdicts
+
+    def _judge(self, partition: date, receipt: Receipt | None) -> Verdict | None:
+        if receipt is None or partition in self.history.gone:
+            return Verdict(self.owner(partition) or partition, State.MISSING)
+        is_redefined = receipt.definition not in ("", self._definition) or receipt.mark == Mark.REDEFINED
+        changes, waits_for, older = self._changes(partition, receipt)
+        if not (changes or waits_for or older or is_redefined or receipt.mark) and self._has_one_owner:
+            return None
+        owner = self.owner(partition) or partition
+        state, cause = self._state(receipt, changes, waits_for)
+        if owner > receipt.run_date and not is_redefined and self._can_move_on(partition, receipt):
+            state, cause = State.MISSING, None
+        keeps_old_keys = receipt.mark in (Mark.REWRITTEN, Mark.REDEFINED) and not changes
+        keeps_old_keys = keeps_old_keys and receipt.definition == self._definition
+        verdict = Verdict(owner, state, cause, waits_for, is_redefined, older, keeps_old_keys)
+        return None if verdict == Verdict(owner) else verdict
+
+    def _state(self, receipt: Receipt, changes: dict[Change, str], waits_for: str | None) -> tuple[State, str | None]:
+        if Change.GROWN in changes:
+            return State.STALE, changes[Change.GROWN]
+        if Change.REWRITTEN in changes and self.mart.settings.restate == "always":
+            return State.STALE, changes[Change.REWRITTEN]
+        if receipt.mark == Mark.STALE:
+            return State.STALE, self.node
+        if waits_for:
+            return State.STALE, None
+        if Change.REWRITTEN in changes or receipt.mark == Mark.REWRITTEN:
+            return State.REWRITTEN, changes.get(Change.REWRITTEN)
+        return State.CURRENT, None
+
+    def _can_move_on(self, partition: date, receipt: Receipt) -> bool:
+        """Whether the later date that a partition now belongs to could write it."""
+        return self.mart.settings.restate != "never" and not self.lost_input(partition, receipt)
+
+    def _changes(self, partition: date, receipt: Receipt) -> tuple[dict[Change, str], str | None, str | None]:
+        """An input for each kind of change since the receipt, one that is unsettled, and one that is on older SQL."""
+        changes: dict[Change, str] = {}
+        waits_for = older = None
+        for node, first, last, change in self.compare(partition, receipt):
+            theirs = self._input_state(node)
+            if change or (theirs.about_to_change and any_within(theirs.about_to_change, first, last)):
+                changes[change or Change.GROWN] = node
+            if theirs.unsettled and any_within(theirs.unsettled, first, last):
+                waits_for = node
+            if theirs.on_older_sql and any_within(theirs.on_older_sql, first, last):
+                older = node
+        return changes, waits_for, older
+
+    def compare(self, partition: date, receipt: Receipt) -> Iterator[tuple[str, int, int, Change]]:
+        """Each dated read of a written partition, with how its days have changed since."""
+        if self.mart.settings.restate == "never":
+            return
+        if receipt.reads is None:
+            yield from self._compare_without_digests(partition, receipt)
+            return
+        for name, key, first, last, oldest, rows, hashed, unhashed in receipt.reads:
+            node = self.renamed.get(name, name)
+            if (found := self.reads.digests(node, key)) is None:
+                continue
+            days, is_exact = found
+            if is_exact and not NO_DAY < oldest < days.oldest:
+                yield node, first, last, days.compared_to((rows, hashed, unhashed), first, last, receipt.read_at)
+            else:
+                yield node, first, last, days.changed_since(first, last, receipt.read_at)
+
+    def _compare_without_digests(self, partition: date, receipt: Receipt) -> list[tuple[str, int, int, Change]]:
+        """Its inputs are taken to have been as they were first seen."""
+
+        def compared(exact: bool) -> list[tuple[str, int, int, Change]]:
+            return [
+                (node, first, last, found[0].changed_since(first, last, receipt.read_at))
+                for node, key, first, last in self.reads.of(partition, receipt.run_date, exact)[0]
+                if (found := self.reads.digests(node, key))
+            ]
+
+        roughly = compared(exact=False)
+        return compared(exact=True) if any(change for *_, change in roughly) else roughly
+
+    def lost_input(self, partition: date, receipt: Receipt | None) -> str | None:
+        """An input that no longer has a day which the partition read, or would read."""
+        known = set()
+        for name, key, _, _, oldest, *_ in (receipt and receipt.reads) or ():
+            known.add(node := self.renamed.get(name, name))
+            if (found := self.reads.digests(node, key)) and NO_DAY < oldest < found[0].oldest:
+                return node
+        for node, key, first, last in self.reads.of(partition, self.owner(partition) or partition, exact=False)[0]:
+            if node in known or not (found := self.reads.digests(node, key)):
+                continue
+            days = found[0]
+            if receipt and receipt.rows != 0:
+                is_lost = days.has_lost(first or 1, last) or (last < days.oldest and first != NO_DAY)
+            else:
+                is_lost = days.began <= last and days.has_lost(first, last)
+            if is_lost:
+                return node
+        return None
+
+    def unsettled_inputs(self, partition: date, run_date: date) -> list[str]:
+        """Those that are missing or stale on a day that the partition would read."""
+        dated = self.reads.of(partition, run_date)[0]
+        return [node for node, _, first, last in dated if any_within(self._input_state(node).unsettled, first, last)]
+
+    def receipt(self, partition: date, run_date: date, read_at: int) -> Receipt:
+        """Of what the partition would read now. The write adds the rest."""
+        receipt = Receipt(run_date.toordinal(), read_at, read_at, self._definition)
+        if self.mart.settings.restate == "never":
+            return receipt
+        dated, lookups = self.reads.of(partition, run_date)
+        return receipt._replace(reads=self.reads.entries(dated), lookups=self.reads.entries(lookups))
+
+    def _after_earlier_dates(self, verdict: Verdict | None, day: date, is_overtaken: bool) -> Verdict | None:
+        """Each date of a cumulative mart builds on the ones before it."""
+        if not (is_overtaken or self._own.unsettled or self._own.on_older_sql):
+            return verdict
+        verdict = verdict or Verdict(day)
+        if self._own.on_older_sql:
+            verdict = verdict._replace(rests_on_older_sql=self.node)
+        if self._own.unsettled:
+            cause = verdict.cause if verdict.state is State.STALE else None
+            verdict = verdict._replace(state=State.STALE, cause=cause, waits_for=verdict.waits_for or self.node)
+        return verdict._replace(state=State.STALE, cause=self.node, keeps_old_keys=False) if is_overtaken else verdict
+
+    def _pass_on(self, partition: date, verdict: Verdict) -> None:
+        first, last = self.mart.mode.grain.period(partition)
+        days = range(first.toordinal(), min(last, max(first, verdict.run_date)).toordinal() + 1)
+        if verdict.is_due:
+            self._unsettled += days
+        if verdict.is_redefined or verdict.rests_on_older_sql:
+            self._on_older_sql += days
+
+    def passed_on(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The days that are missing or stale, and those that are on older SQL."""
+        return (self._own.unsettled, self._own.on_older_sql) if self.verdicts else ((), ())
+
+    def _input_state(self, node: str) -> MartState:
+        return self._own if node == self.node else self.state_of(node)
+
+    def _partitions_of(self, node: str) -> Days | None:
+        return self.days if node == self.node else self.state_of(node).days

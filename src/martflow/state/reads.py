@@ -1,0 +1,256 @@
+"""What a partition reads: some days of an input, or all of it as a lookup.
+
+A read is dated where the SQL bounds a day of the input from above by @run_date. Views are seen through, and so are
+the tables that use @run_date.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from enum import Enum, auto
+from typing import NamedTuple
+
+from martflow.modes.grain import DAYS
+from martflow.problems import Location
+from martflow.project.nodes import suite_id
+from martflow.sql.days import SHARD_SUFFIX
+from martflow.sql.fields import Field, find_field
+from martflow.sql.forms import DIGITS, Form
+from martflow.sql.offsets import ANY_DAY, Span
+from martflow.sql.spans import Bound, Bounds
+from martflow.state.digests import Watch
+from martflow.state.inputs import Inputs
+from martflow.state.uses import ANY_DATE, Columns, Use, Uses
+
+Schemas = Callable[[str], Sequence[Field] | None]
+"""The columns on which a table can be filtered, if it exists. Only shards named by their dates have a suffix."""
+_PSEUDO = ("_partitiontime", "_partitiondate", "_table_suffix")
+
+
+class How(Enum):
+    DATED = auto()
+    LOOKUP = auto()
+    UNWATCHED = auto()
+    """@run_date picks the rows in a way that cannot be followed."""
+
+
+class Read(NamedTuple):
+    input: str
+    how: How
+    watch: Watch | None = None
+    """How to digest the input. None for the partitions of a `partition` mart, whose receipts stand for their rows."""
+    span: Span = ANY_DAY
+    is_open: bool = False
+    """The SQL gives the days no end, so martflow must."""
+    via: tuple[str, ...] = ()
+    """The views and tables on the way to the input."""
+    compared: Columns = None
+    """For a read that is not dated: the columns by which @run_date picks its rows all the same."""
+
+
+class Reads:
+    def __init__(self, inputs: Inputs, schemas: Schemas = lambda _: None) -> None:
+        self.inputs, self._project, self._schemas = inputs, inputs.project, schemas
+        self._uses = Uses(inputs)
+
+    def of(self, node: str, run_date: date | None = None, days: Span | None = None) -> list[Read]:
+        """With spans that count from the run date. `days` are those of the partition, by default the whole window."""
+        mart = self._project.marts[node]
+        uses_date = mart.uses_run_date or self.inputs.seen_through(node)
+        if not (mart.mode.is_partitioned and uses_date):
+            return self.as_written(node, run_date)
+        days = days or span_of(run_date or ANY_DATE, *mart.mode.days_of(run_date or ANY_DATE))
+        column = (mart.settings.partition_by or "").lower()
+        wanted = frozenset(Bound(column, days, form=form) for form in ("", self._project_zone))
+        return self._of(node, wanted, run_date)
+
+    def as_written(self, node: str, run_date: date | None) -> list[Read]:
+        """By the filters in its SQL alone."""
+        return self._of(node, frozenset(), run_date)
+
+    def _of(self, node: str, wanted: Bounds, run_date: date | None) -> list[Read]:
+        mart = self._project.marts[node]
+        reads = self._follow(node, wanted, None, run_date)
+        reads = [self._with_settings(node, each) for each in reads if each.input != node or mart.mode.is_partitioned]
+        if any(each.how is How.DATED and not self._is_table_of_the_night(each) for each in reads):
+            reads = [_as_lookup(each) if self._is_table_of_the_night(each) else each for each in reads]
+        return list(dict.fromkeys(reads))
+
+    def _is_table_of_the_night(self, read: Read) -> bool:
+        """A table such as "the prices in force on @run_date" dates none of its reader's rows."""
+        is_behind_a_table = any(map(self.inputs.is_seen_through, read.via))
+        return is_behind_a_table and read.watch is not None and read.span.first == -math.inf
+
+    def _follow(self, reader: str, wanted: Bounds, columns: Columns, run_date: date | None) -> list[Read]:
+        reads = []
+        for use in self._uses.of(reader, wanted, columns, run_date):
+            if use.input != reader and self._is_transparent(reader, use.input):
+                reads += self._through(use, run_date)
+            else:
+                reads.append(self._read(use, is_own=use.input == reader))
+        return reads
+
+    def _is_transparent(self, reader: str, node: str) -> bool:
+        if node not in self.inputs.rank:
+            return False
+        is_named = self._project.marts[node].name in self._project.marts[reader].reads
+        return self._project.is_view(node) or (self.inputs.is_seen_through(node) and is_named)
+
+    def _through(self, use: Use, run_date: date | None) -> list[Read]:
+        """Where a bound cannot be followed into a view, the view itself is the input."""
+        behind, itself = self._follow(use.input, use.bounds, use.columns, run_date), self._read(use)
+        is_followed = any(each.how is How.DATED and not each.is_open for each in behind)
+        is_by_date = any(each.how is How.DATED for each in behind)
+        if (itself.how is How.DATED and not is_followed) or (itself.how is How.UNWATCHED and not is_by_date):
+            return [itself]
+        return [each._replace(via=(use.input, *each.via)) for each in behind]
+
+    def _read(self, use: Use, is_own: bool = False) -> Read:
+        fields = self._schemas(use.input)
+        bounds = [each for each in _intersected(use.bounds) if _applies(each, fields)]
+        closed = sorted((each for each in bounds if each.span.last < math.inf), key=_narrowest)
+        by_date = self._always_by_date(use.input, bounds, fields)
+        declared = [each for each in closed if each.column == self.date_column(use.input)]
+        day = next(iter([*declared, *closed]), by_date)
+        if is_own and by_date:
+            day = next(iter(declared), by_date)
+        if day is None:
+            how = How.UNWATCHED if use.compared is not None and not bounds else How.LOOKUP
+            return Read(use.input, how, Watch(hashed=_hashed(use.columns, fields)), compared=use.compared)
+        watch = Watch(day.column, day.form, _hashed(use.columns, fields))
+        is_by_receipts = is_own or self._is_by_partition(use.input, day, fields)
+        is_open = day.span.last == math.inf
+        span = Span(day.span.first, max(day.span.first, 0)) if is_open else day.span
+        return Read(use.input, How.DATED, None if is_by_receipts else watch, span, is_open)
+
+    def _always_by_date(self, node: str, bounds: Sequence[Bound], fields: Sequence[Field] | None) -> Bound | None:
+        """Partition marts and shards need no bound, and a source's `date_column` needs only a lower one."""
+        column = self.date_column(node)
+        if lower := [each for each in bounds if each.column == column]:
+            return min(lower, key=_narrowest)
+        if node in self._project.marts:
+            return Bound(column, ANY_DAY, form=self.own_form(column, fields)) if column else None
+        suffix = SHARD_SUFFIX.name.lower()
+        if find_field(fields or (), suffix):
+            unbounded = Bound(suffix, ANY_DAY, form=self.own_form(suffix, fields))
+            return min((each for each in bounds if each.column == suffix), key=_narrowest, default=unbounded)
+        return None
+
+    def _is_by_partition(self, node: str, day: Bound, fields: Sequence[Field] | None) -> bool:
+        if node not in self._project.marts or day.column != self.date_column(node):
+            return False
+        return Form.parse(day.form).zone == Form.parse(self.own_form(day.column, fields)).zone
+
+    def date_column(self, node: str) -> str:
+        """The one that is known to date a table's rows, in lower case. Empty if there is none."""
+        if mart := self._project.marts.get(node):
+            return (mart.settings.partition_by or "").lower() if mart.mode.is_partitioned else ""
+        rule, suite = self._project.sources[node].rule, self._project.validations.get(suite_id(node))
+        given = rule.date_column or (suite and suite.suite.date_column) or (rule.ready and rule.ready.column)
+        return (given or "").lower()
+
+    def own_form(self, column: str, fields: Sequence[Field] | None) -> str:
+        """How martflow itself reads a day in a column: for a TIMESTAMP, in the project's time zone."""
+        field = find_field(fields or (), column)
+        if field == SHARD_SUFFIX:
+            return str(Form("text", DIGITS))
+        is_zoned = field and field.type == "TIMESTAMP" and not column.startswith("_partition")
+        return self._project_zone if is_zoned else ""
+
+    @property
+    def _project_zone(self) -> str:
+        return str(Form.parse(f"zone:{self._project.settings.timezone}"))
+
+    def _with_settings(self, node: str, read: Read) -> Read:
+        """`look_back_days` and `look_ahead_days` overrule the SQL."""
+        mart = self._project.marts[node]
+        back, ahead = mart.settings.look_back_days, mart.settings.look_ahead_days
+        if read.how is not How.DATED:
+            read = self._dated_by_setting(read) if back is not None else read
+        if read.how is not How.DATED or (back, ahead) == (None, None):
+            return read
+        first = read.span.first
+        if back is not None:
+            first = min(-back, span_of(ANY_DATE, *mart.mode.days_of(ANY_DATE)).first)
+            first = (
+                min(first, read.span.first) if mart.mode.grain is not DAYS and read.span.first > -math.inf else first
+            )
+        return read._replace(span=Span(first, max(first, read.span.last if ahead is None else ahead)))
+
+    def _dated_by_setting(self, read: Read) -> Read:
+        if read.compared is None or read.watch is None:
+            return read
+        fields = self._schemas(read.input)
+        compared = [each for each in read.compared if fields is None or find_field(fields, each)]
+        column = self.date_column(read.input) or (compared[0] if len(compared) == 1 else "")
+        if not column:
+            return read
+        watch = read.watch._replace(column=column, form=self.own_form(column, fields))
+        return Read(read.input, How.DATED, watch, Span(0, 0), via=read.via)
+
+    def is_snapshot(self, node: str, reads: Sequence[Read]) -> bool:
+        """Its rows show its lookups as they stood on each date, which cannot be seen again."""
+        if all(each.how is How.LOOKUP or each.input == node for each in reads):
+            return True
+        column = self._project.marts[node].settings.partition_by
+        return bool(column) and any(self._uses.is_labelled(each, column) for each in _queries(node, reads))
+
+    def clock_filter(self, node: str, reads: Sequence[Read]) -> Location | None:
+        """Where its SQL, or that of what it is seen through, picks rows by the clock."""
+        dated = [each for each in reads if each.how is not How.LOOKUP] or reads
+        return next(filter(None, map(self._uses.clock_in, _queries(node, dated))), None)
+
+    def bounded_sources(self, node: str, run_date: date | None) -> Iterator[Read]:
+        """The reads of sources that its SQL bounds on both sides, through any views and tables."""
+        pending: list[tuple[str, Bounds]] = [(node, frozenset())]
+        seen = set(pending)
+        while pending:
+            reader, wanted = pending.pop()
+            for use in self._uses.of(reader, wanted, frozenset(), run_date):
+                is_passed_on = self._project.is_view(use.input) or self._project.is_plain_table(use.input)
+                if use.input in self._project.sources:
+                    read = self._read(use)
+                    if read.how is How.DATED and not read.is_open and read.span.first > -math.inf:
+                        yield read
+                elif is_passed_on and use.bounds and (use.input, use.bounds) not in seen:
+                    seen.add((use.input, use.bounds))
+                    pending.append((use.input, use.bounds))
+
+
+def span_of(run_date: date, first: date, last: date) -> Span:
+    return Span((first - run_date).days, (last - run_date).days)
+
+
+def _queries(node: str, reads: Sequence[Read]) -> list[str]:
+    return list(dict.fromkeys([node, *(each for read in reads for each in read.via)]))
+
+
+def _as_lookup(read: Read) -> Read:
+    return Read(read.input, How.LOOKUP, Watch(hashed=read.watch.hashed if read.watch else ()), via=read.via)
+
+
+def _intersected(bounds: Bounds) -> list[Bound]:
+    """One for each way in which a column holds its day."""
+    found: dict[tuple[str, str], Bound] = {}
+    for bound in sorted(bounds):
+        other = found.get((bound.column, bound.form), bound)
+        found[bound.column, bound.form] = bound._replace(span=bound.span.overlap(other.span))
+    return list(found.values())
+
+
+def _applies(bound: Bound, fields: Sequence[Field] | None) -> bool:
+    if fields is None:
+        return bound.is_sure
+    field = find_field(fields, bound.column)
+    if field is None:
+        return bound.is_sure and bound.column == SHARD_SUFFIX.name.lower() and bool(bound.form)
+    return field.type == "TIMESTAMP" or not bound.form.startswith("zone:")
+
+
+def _narrowest(bound: Bound) -> tuple[float, float, str, bool]:
+    return bound.span.last - bound.span.first, bound.span.last, bound.column, not bound.form
+
+
+def _hashed(columns: Columns, fields: Sequence[Field] | None) -> tuple[str, ...]:
+    names = [each.name.lower() for each in fields or ()]
+    return tuple(sorted(name for name in names if (name in columns if columns is not None else name not in _PSEUDO)))

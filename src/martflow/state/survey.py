@@ -1,0 +1,94 @@
+"""The state of each mart, worked out when it is first asked for, and after its parents'."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from datetime import date
+
+from martflow.state.facts import Facts
+from martflow.state.holds import Holds
+from martflow.state.ledgers import Judge
+from martflow.state.receipts import History
+from martflow.state.tables import TableJudge
+from martflow.state.verdicts import Asker, Held, MartState, State
+
+_NO_MART = MartState()
+
+
+class Survey:
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.inputs, self.project = facts, facts.inputs, facts.inputs.project
+        self._states: dict[str, MartState] = {}
+
+    def state(self, node: str) -> MartState:
+        if node not in self.inputs.rank:
+            return _NO_MART
+        return self._states.get(node) or self.states([node])[node]
+
+    def states(self, nodes: Collection[str]) -> dict[str, MartState]:
+        """Parents first. A mart on a cycle has none."""
+        rank = self.inputs.rank
+        found = {node: state for node in nodes if (state := self._states.get(node))}
+        for each in self.facts.read_ahead(self._unjudged([node for node in nodes if node not in found])):
+            found[each] = self._states[each] = self._judged(each)
+        return {node: found[node] for node in sorted(found.keys() & set(nodes), key=rank.__getitem__)}
+
+    def _unjudged(self, nodes: Collection[str]) -> list[str]:
+        """With their ancestors, parents first. Nothing recurses, so depth is no limit."""
+        rank, parents = self.inputs.rank, self.project.graph.parents
+        found, pending = set[str](), [node for node in nodes if node in rank]
+        while pending:
+            if (each := pending.pop()) not in found:
+                found.add(each)
+                pending += (parent for parent in parents[each] if parent in rank and parent not in self._states)
+        return sorted(found, key=rank.__getitem__)
+
+    def lacks(self, node: str, day: date) -> bool:
+        """Whether a mart was due to take in that day, and has not."""
+        state, mart = self.state(node), self.project.marts[node]
+        if not mart.mode.keeps_history:
+            return mart.mode.stores_rows and mart.settings.is_due(day) and (state.latest or day) < day
+        partition = mart.mode.grain.period(day)[0]
+        verdict, written = state.verdicts.get(partition), state.days and state.days.by_day.get(partition.toordinal())
+        is_missing = verdict is not None and verdict.state is State.MISSING
+        return is_missing and (not written or (state.latest or day) < day)
+
+    def forget(self, node: str) -> None:
+        self._states.pop(node, None)
+
+    def judge(self, node: str, history: History | None = None) -> Judge:
+        return Judge(self.facts, self.state, node, history or self.facts.history(node))
+
+    def table_judge(self, node: str) -> TableJudge:
+        return TableJudge(self.facts, self.state, node)
+
+    def _judged(self, node: str) -> MartState:
+        return self.state_by(self.judge(node)) if self.project.keeps_history(node) else self.table_judge(node).state()
+
+    def state_by(self, judge: Judge) -> MartState:
+        """Its receipts are not kept, so that years of them are never in memory for all marts together."""
+        changed, holds = [each.changed_at for each in judge.receipts.values()], Holds(judge)
+        unsettled, on_older_sql = judge.passed_on()
+        return MartState(
+            verdicts=judge.verdicts,
+            latest=judge.latest,
+            changed_at=max(changed, default=0),
+            identity=sum(changed),
+            days=judge.days if judge.mart.mode.is_partitioned else None,
+            unsettled=unsettled,
+            on_older_sql=on_older_sql,
+            holds=dict(_held(judge, holds)),
+            unwatched=holds.unwatched if judge.mart.settings.restate != "never" else (),
+        )
+
+    def suppose_built(self, node: str, state: MartState, days: Iterable[int]) -> None:
+        """For a forecast: the marts below are judged as if these days had been written anew."""
+        built = set(days)
+        unsettled = [day for day in state.unsettled if day not in built]
+        self._states[node] = replace(state, unsettled=unsettled, about_to_change=sorted(built))
+
+
+def _held(judge: Judge, holds: Holds) -> Iterator[tuple[date, tuple[Held, bool]]]:
+    for partition, verdict in judge.verdicts.items():
+        if verdict.needs_a_build and (held := holds.of(partition, Asker.MARTFLOW)):
+            for_a_person = holds.of(partition, Asker.PERSON)
+            yield partition, (for_a_person or held, for_a_person is None)
