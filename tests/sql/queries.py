@@ -1,5 +1,7 @@
-"""Random queries over raw.a and raw.b, which have the columns of `rows.FIELDS`."""
+"""Random queries over tables that have the columns of `rows.FIELDS`."""
 
+# With several tables, an unbounded read of one seldom hides a wrong bound on another read of it.
+TABLES = [f"raw.{name}" for name in "abcdef"]
 ZONES = ("'UTC'", "'Asia/Tokyo'", "'America/New_York'")
 PERIODS = ("WEEK", "WEEK(MONDAY)", "ISOWEEK", "MONTH", "QUARTER", "YEAR")
 DECLARATIONS = (
@@ -19,7 +21,11 @@ class Queries:
 
     def nested(self):
         """Joins, unions, groups and windows, with conditions on plain dates."""
-        return f"{DECLARATIONS} WITH shared AS ({self.select(1, ['raw.a', 'raw.b'])}) {self.select(2, ['raw.a', 'raw.b', 'shared'])}"
+        return f"{DECLARATIONS} WITH shared AS ({self.select(1, TABLES)}) {self.select(2, [*TABLES, 'shared'])}"
+
+    def shallow(self):
+        """One SELECT or two. Fewer conditions leave more rows to tell a wrong proof by."""
+        return f"{DECLARATIONS} {self.select(self.pick([0, 0, 1]), TABLES)}"
 
     def condition(self, test):
         shape = self.pick(

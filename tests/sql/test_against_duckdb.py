@@ -15,10 +15,11 @@ from martflow.sql.references import analyse
 from martflow.sql.spans import Bound, bounded_reads
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
+from tests.sql import queries
 from tests.sql.queries import Queries
 from tests.sql.rows import FIELDS, day_held, random_rows
 
-TABLES = [TableName("shop-prod", "raw", name) for name in "ab"]
+TABLES = [TableName.parse(name, "shop-prod") for name in queries.TABLES]
 # The clocks change in New York on the first two. The others end or start a month.
 DATES = [date(2025, 3, 9), date(2025, 11, 2), date(2024, 3, 31), date(2025, 2, 28), date(2025, 1, 1)]
 seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("MARTFLOW_SQL_SEEDS", "5"))))
@@ -27,9 +28,9 @@ seeds = pytest.mark.parametrize("seed", range(int(os.environ.get("MARTFLOW_SQL_S
 class Tables:
     """Each holds twice its rows: those at even places, and others that can stand in for them."""
 
-    def __init__(self, warehouse, seed, count):
+    def __init__(self, warehouse, seed, count, names=TABLES):
         self.warehouse, self.rng, self.today = warehouse, random.Random(seed), DATES[seed % len(DATES)]
-        self.rows = {name: random_rows(self.rng, self.today, 2 * count) for name in TABLES}
+        self.rows = {name: random_rows(self.rng, self.today, 2 * count) for name in names}
         for name, rows in self.rows.items():
             warehouse.append(name, FIELDS, rows)
 
@@ -67,7 +68,7 @@ def warehouse(folder):
 
 @seeds
 def test_no_row_outside_the_span_of_a_condition_counts(warehouse, seed):
-    tables = Tables(warehouse, seed, 300)
+    tables = Tables(warehouse, seed, 300, TABLES[:1])
     for _ in range(20):
         sql = Queries(tables.rng).filtered()
         expected = tables.result(sql)
@@ -78,8 +79,8 @@ def test_no_row_outside_the_span_of_a_condition_counts(warehouse, seed):
 @seeds
 def test_no_row_outside_a_span_changes_the_wanted_rows_of_a_nested_query(warehouse, seed):
     tables = Tables(warehouse, seed, 60)
-    for _ in range(6):
-        sql, wanted = Queries(tables.rng).nested(), tables.rng.choice([[], [Bound("day", Span(-1, 0))]])
+    for draw in [Queries.nested] * 4 + [Queries.shallow] * 20:
+        sql, wanted = draw(Queries(tables.rng)), tables.rng.choice([[], [Bound("day", Span(-1, 0))]])
         days = [tables.today - timedelta(days=1), tables.today]
 
         def among_wanted(result, wanted=wanted, days=days):
@@ -93,8 +94,8 @@ def test_no_row_outside_a_span_changes_the_wanted_rows_of_a_nested_query(warehou
 @seeds
 def test_no_column_that_is_not_read_changes_the_wanted_column(warehouse, seed):
     tables = Tables(warehouse, seed, 60)
-    for _ in range(4):
-        sql, place = Queries(tables.rng).nested(), tables.rng.randrange(4)
+    for draw in [Queries.nested] * 3 + [Queries.shallow] * 6:
+        sql, place = draw(Queries(tables.rng)), tables.rng.randrange(4)
         read = columns_read(analyse(sql, "m.sql", "shop-prod"), frozenset([("day", "seen", "id", "n")[place]]))
 
         def changes(name, read=read):

@@ -68,3 +68,12 @@ def test_where_the_clock_decides_which_rows_count(sql, line):
 )
 def test_a_column_that_is_made_from_the_date_alone(sql, expected):
     assert is_labelled(analysed(sql), "day") == expected
+
+
+def test_a_query_too_deep_to_follow_is_taken_to_compare_every_table():
+    branches = " UNION ALL ".join(["SELECT day, CURRENT_DATE AS today FROM d.t"] * 1500)
+    sql = f"SELECT * FROM ({branches}) WHERE day = @run_date"
+    deep = analysed(sql)
+    assert [name.table for name in compared_with_date(deep)] == ["t"]
+    assert clock_filter(deep, "m.sql", sql) is None
+    assert not is_labelled(deep, "day")

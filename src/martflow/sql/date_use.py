@@ -20,6 +20,13 @@ def compared_with_date(analysed: AnalysedSql) -> dict[TableName, frozenset[str]]
 
     A bare name among several tables counts for each that may have it. FOR SYSTEM_TIME and a whole row name no column.
     """
+    try:
+        return _compared_with_date(analysed)
+    except RecursionError:
+        return dict.fromkeys(analysed.reads if RUN_DATE in analysed.parameters else (), frozenset())
+
+
+def _compared_with_date(analysed: AnalysedSql) -> dict[TableName, frozenset[str]]:
     sources, found = ValueSources(analysed), dict[TableName, frozenset[str]]()
     for test in _tests(analysed, sources):
         for table, column in test.columns if test.has_date else ():
@@ -33,14 +40,20 @@ def compared_with_date(analysed: AnalysedSql) -> dict[TableName, frozenset[str]]
 def clock_filter(analysed: AnalysedSql, path: str, text: str) -> Location | None:
     """The first CURRENT_DATE, or one of its kin, that decides which rows count. `text` is what was analysed."""
     clocks = [each for statement in analysed.script.statements for each in statement.find_all(*CLOCKS)]
-    deciding = merged(_tests(analysed, ValueSources(analysed))).clocks if clocks else frozenset()
+    try:
+        deciding = merged(_tests(analysed, ValueSources(analysed))).clocks if clocks else frozenset()
+    except RecursionError:
+        return None
     offsets = [each.meta_get("start") or 0 for each in clocks if id(each) in deciding]
     return Location.of_offset(path, text, min(offsets)) if offsets else None
 
 
 def is_labelled(analysed: AnalysedSql, column: str) -> bool:
     """Whether that column of the result is made from @run_date alone, in every branch of a union."""
-    return ValueSources(analysed).of_result(analysed.script.query, column.lower()) == Sources(has_date=True)
+    try:
+        return ValueSources(analysed).of_result(analysed.script.query, column.lower()) == Sources(has_date=True)
+    except RecursionError:
+        return False
 
 
 def _tests(analysed: AnalysedSql, sources: ValueSources) -> Iterator[Sources]:

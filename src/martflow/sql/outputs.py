@@ -29,12 +29,11 @@ class Outputs:
         node = item.node
         if isinstance(node, exp.Table):
             cte = self.scopes.of(node).cte(node)
-            query: exp.Expr | None = cte.this if cte else None
-            return query
+            return cte.this if cte else None
         if isinstance(node, exp.Subquery):
             return node.this if isinstance(node.this, exp.Query) else None
         if isinstance(node, exp.Unnest) and not node.args.get("offset") and isinstance(node.expressions[0], exp.Array):
-            inner = next(iter(node.expressions[0].expressions), None)
+            inner: exp.Expr | None = next(iter(node.expressions[0].expressions), None)
             return inner if isinstance(inner, exp.Select) and inner.args.get("kind") == "STRUCT" else None
         return None
 
