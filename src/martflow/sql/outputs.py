@@ -49,7 +49,8 @@ class Outputs:
         """The item of the SELECT list, or of its REPLACE, that has this name."""
         for item in () if is_value_table(select) else select.expressions:
             star = star_of(item)
-            for each in (star.args.get("replace") or ()) if star else [item]:
+            candidates: Sequence[exp.Expr] = (star.args.get("replace") or ()) if star else [item]
+            for each in candidates:
                 if output_name(each).lower() == name:
                     return each
         return None

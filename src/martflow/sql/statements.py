@@ -75,13 +75,9 @@ class _Parser(BigQueryParser):
         """A temp function may share its name with another database's built-in, which sqlglot knows."""
         if self.temp_functions and self._curr and self._curr.text.lower() in self.temp_functions:
             kwargs["anonymous"] = True
-        return super()._parse_function_call(*args, **kwargs)
-
-    def _parse_function(self, *args: Any, **kwargs: Any) -> Any:
-        """sqlglot keeps no place for CURRENT_DATE and its kin when they have no brackets."""
         start = self._curr.start if self._curr else 0
-        function = super()._parse_function(*args, **kwargs)
-        if isinstance(function, CLOCKS):
+        function = super()._parse_function_call(*args, **kwargs)
+        if isinstance(function, CLOCKS):  # sqlglot keeps no place for these when they have no brackets.
             function.meta["start"] = start
         return function
 
