@@ -29,12 +29,11 @@ class Outputs:
         node = item.node
         if isinstance(node, exp.Table):
             cte = self.scopes.of(node).cte(node)
-            query: exp.Expr | None = cte.this if cte else None
-            return query
+            return cte.this if cte else None
         if isinstance(node, exp.Subquery):
             return node.this if isinstance(node.this, exp.Query) else None
         if isinstance(node, exp.Unnest) and not node.args.get("offset") and isinstance(node.expressions[0], exp.Array):
-            inner = next(iter(node.expressions[0].expressions), None)
+            inner: exp.Expr | None = next(iter(node.expressions[0].expressions), None)
             return inner if isinstance(inner, exp.Select) and inner.args.get("kind") == "STRUCT" else None
         return None
 
@@ -50,7 +49,8 @@ class Outputs:
         """The item of the SELECT list, or of its REPLACE, that has this name."""
         for item in () if is_value_table(select) else select.expressions:
             star = star_of(item)
-            for each in (star.args.get("replace") or ()) if star else [item]:
+            candidates: Sequence[exp.Expr] = (star.args.get("replace") or ()) if star else [item]
+            for each in candidates:
                 if output_name(each).lower() == name:
                     return each
         return None
