@@ -16,9 +16,9 @@ from playwright.sync_api import sync_playwright
 from benchmarks.processes import martflow, measure, median
 from benchmarks.projects import layered_graph, write_project
 from martflow.catalogue.facts import DAYS, gather
-from martflow.state.receipts import Stamp
 from martflow.project.project import load_project
 from martflow.record.tables import EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
+from martflow.state.receipts import Stamp
 from martflow.warehouse.connect import open_warehouse
 from martflow.warehouse.duckdb.database import Entry
 from martflow.warehouse.duckdb.syntax import literal, qualified

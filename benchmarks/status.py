@@ -8,11 +8,11 @@ from pathlib import Path
 
 from benchmarks.processes import martflow, measure, median
 from benchmarks.projects import layered_graph, one_row_query, write_project
+from martflow.project.project import load_project
+from martflow.record.tables import FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.state.definitions import Definitions
 from martflow.state.inputs import Inputs
 from martflow.state.receipts import Receipt, Stamp
-from martflow.project.project import load_project
-from martflow.record.tables import FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.warehouse.connect import open_warehouse
 from martflow.warehouse.duckdb.database import Entry
 from martflow.warehouse.duckdb.syntax import literal, qualified

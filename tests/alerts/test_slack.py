@@ -3,21 +3,21 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from martflow.planning.faults import Evidence
+from martflow.planning.staleness import Survey
 
 from martflow.alerts import messages, slack
 from martflow.alerts.alert import Alert, Origin
-from martflow.state.definitions import Definitions
-from martflow.planning.faults import Evidence
-from martflow.state.inputs import Inputs
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.plan import Adjustments, make_plan
-from martflow.state.receipts import Holding
 from martflow.planning.request import Request
-from martflow.planning.staleness import Survey
 from martflow.project.nodes import Kind
 from martflow.reporting.slack import summary_message
 from martflow.reporting.summary import DayResult, Summary
 from martflow.run.standing import Standing
+from martflow.state.definitions import Definitions
+from martflow.state.inputs import Inputs
+from martflow.state.receipts import Holding
 from tests.helpers import DAY
 from tests.loopback import Loopback
 from tests.planning.stored import PARTITION

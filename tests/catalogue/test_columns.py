@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from martflow.state.definitions import own_definition
 from martflow.planning.resume import definition_hash
 from martflow.project.columns import ColumnLineage
 from martflow.review.look_alikes import look_alikes
 from martflow.review.sources import LocalSources
+from martflow.state.definitions import own_definition
 from tests.helpers import commit_all, short
 
 ITEM = [{"name": "sku", "type": "STRING"}, {"name": "n", "type": "INT64"}]

@@ -2,17 +2,18 @@
 
 from datetime import UTC, date, datetime, timedelta
 
-from martflow.state.definitions import Definitions
 from martflow.planning.faults import Evidence
-from martflow.state.inputs import Inputs
+from martflow.planning.staleness import Survey
+
 from martflow.planning.outcomes import Status
 from martflow.planning.planner import Stored, plan_run
 from martflow.planning.previous_runs import Attempt, PreviousRuns
-from martflow.state.receipts import Holding
 from martflow.planning.request import Request
 from martflow.planning.resume import definition_hash
-from martflow.planning.staleness import Survey
 from martflow.project.selectors import select_nodes
+from martflow.state.definitions import Definitions
+from martflow.state.inputs import Inputs
+from martflow.state.receipts import Holding
 from tests.helpers import short
 
 PARTITION = "mode: partition\npartition_by: day\n"

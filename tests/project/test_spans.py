@@ -4,11 +4,11 @@ from math import inf
 
 import pytest
 
-from martflow.state.definitions import own_definition
-from martflow.state.inputs import Inputs
 from martflow.sql.column_order import order_use
 from martflow.sql.names import TableName
 from martflow.sql.references import analyse
+from martflow.state.definitions import own_definition
+from martflow.state.inputs import Inputs
 from tests.planning.stored import PARTITION, node, project_of
 
 PARENT = ("SELECT @run_date AS day, 1 AS id, 1 AS n", PARTITION)

@@ -7,10 +7,10 @@ from unittest import mock
 import pytest
 from google.cloud import bigquery
 
-from martflow.state.receipts import Flag, Stamp
 from martflow.planning.request import Permissions
 from martflow.problems import WarehouseError
 from martflow.run.mart_build import MartBuild
+from martflow.state.receipts import Flag, Stamp
 from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.catalog import STAMP_LABELS
 from martflow.warehouse.protocol import Charge

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from martflow.state.receipts import Stamp
 from martflow.problems import WarehouseError
+from martflow.state.receipts import Stamp
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop, StoppedError, TimedOutError
 from tests.helpers import DAY, ENDLESS, finish

@@ -13,10 +13,10 @@ from decimal import Decimal
 import pytest
 from ruamel.yaml import YAML
 
-from martflow.state.receipts import Stamp
 from martflow.problems import WarehouseError
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName
+from martflow.state.receipts import Stamp
 from martflow.warehouse.duckdb import rewrites
 from martflow.warehouse.duckdb.syntax import field_of
 from martflow.warehouse.duckdb.translate import translate

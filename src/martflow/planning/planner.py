@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 
+from martflow.modes.grain import DAYS
 from martflow.planning.ask import MOST_DATES, Ask
 from martflow.planning.choice import Choice, choose, table_date
 from martflow.planning.plan import Adjustments, Plan, make_plan, off_duty, readers_of, unselected_parents
@@ -131,7 +132,7 @@ class Planner:
         mart = self._project.marts.get(node)
         if mart is None or mart.settings.run_on:
             return False
-        return self._project.is_plain_table(node) or mart.mode.days_of(date(2001, 1, 2))[0] != date(2001, 1, 2)
+        return self._project.is_plain_table(node) or mart.mode.grain is not DAYS
 
     def _plan(
         self, nodes: Collection[str], working: set[str], day: date, skipped: dict[str, str], earlier: dict[str, str]

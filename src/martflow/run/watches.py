@@ -9,7 +9,8 @@ from martflow.sql.days import PSEUDO_COLUMNS
 from martflow.sql.fields import find_field
 from martflow.sql.forms import Form
 from martflow.state.digests import Watch
-from martflow.state.reads import How, Reads, Schemas
+from martflow.state.reads import How, Reads
+from martflow.state.uses import Schemas
 
 
 class Watches:

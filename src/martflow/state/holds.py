@@ -8,9 +8,8 @@ from functools import cache, cached_property
 from martflow.state.digests import Change
 from martflow.state.ledgers import Judge
 from martflow.state.partitions import window_of
-from martflow.state.reads import How
+from martflow.state.reads import ANY_DATE, How
 from martflow.state.receipts import Mark, Receipt
-from martflow.state.uses import ANY_DATE
 from martflow.state.verdicts import Asker, Held, Hold
 
 _NEVER_BUILT = (Mark.ACCEPTED, 0)

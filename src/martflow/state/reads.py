@@ -5,7 +5,7 @@ the tables that use @run_date.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from enum import Enum, auto
 from typing import NamedTuple
@@ -13,18 +13,17 @@ from typing import NamedTuple
 from martflow.modes.grain import DAYS
 from martflow.problems import Location
 from martflow.project.nodes import suite_id
-from martflow.sql.days import SHARD_SUFFIX
+from martflow.sql.days import PSEUDO_COLUMNS, SHARD_SUFFIX
 from martflow.sql.fields import Field, find_field
 from martflow.sql.forms import DIGITS, Form
 from martflow.sql.offsets import ANY_DAY, Span
 from martflow.sql.spans import Bound, Bounds
 from martflow.state.digests import Watch
 from martflow.state.inputs import Inputs
-from martflow.state.uses import ANY_DATE, Columns, Use, Uses
+from martflow.state.uses import Columns, Schemas, Use, Uses
 
-Schemas = Callable[[str], Sequence[Field] | None]
-"""The columns on which a table can be filtered, if it exists. Only shards named by their dates have a suffix."""
-_PSEUDO = ("_partitiontime", "_partitiondate", "_table_suffix")
+ANY_DATE = date(2001, 5, 16)
+"""For questions whose answer is the same on every date."""
 
 
 class How(Enum):
@@ -51,7 +50,7 @@ class Read(NamedTuple):
 class Reads:
     def __init__(self, inputs: Inputs, schemas: Schemas = lambda _: None) -> None:
         self.inputs, self._project, self._schemas = inputs, inputs.project, schemas
-        self._uses = Uses(inputs)
+        self._uses = Uses(inputs, schemas)
 
     def of(self, node: str, run_date: date | None = None, days: Span | None = None) -> list[Read]:
         """With spans that count from the run date. `days` are those of the partition, by default the whole window."""
@@ -217,6 +216,11 @@ class Reads:
                     pending.append((use.input, use.bounds))
 
 
+def unfollowed(reads: Sequence[Read]) -> list[str]:
+    """The inputs whose rows @run_date picks, and which are not watched by day."""
+    return sorted({each.input for each in reads if each.compared is not None})
+
+
 def span_of(run_date: date, first: date, last: date) -> Span:
     return Span((first - run_date).days, (last - run_date).days)
 
@@ -252,5 +256,5 @@ def _narrowest(bound: Bound) -> tuple[float, float, str, bool]:
 
 
 def _hashed(columns: Columns, fields: Sequence[Field] | None) -> tuple[str, ...]:
-    names = [each.name.lower() for each in fields or ()]
-    return tuple(sorted(name for name in names if (name in columns if columns is not None else name not in _PSEUDO)))
+    names = [each.name.lower() for each in fields or () if each not in PSEUDO_COLUMNS]
+    return tuple(sorted(name for name in names if columns is None or name in columns))

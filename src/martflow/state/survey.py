@@ -7,6 +7,7 @@ from datetime import date
 from martflow.state.facts import Facts
 from martflow.state.holds import Holds
 from martflow.state.ledgers import Judge
+from martflow.state.reads import unfollowed
 from martflow.state.receipts import History
 from martflow.state.tables import TableJudge
 from martflow.state.verdicts import Asker, Held, MartState, State
@@ -77,7 +78,7 @@ class Survey:
             unsettled=unsettled,
             on_older_sql=on_older_sql,
             holds=dict(_held(judge, holds)),
-            unwatched=holds.unwatched if judge.mart.settings.restate != "never" else (),
+            unwatched=unfollowed(judge.reads.all) if judge.mart.settings.restate != "never" else (),
         )
 
     def suppose_built(self, node: str, state: MartState, days: Iterable[int]) -> None:

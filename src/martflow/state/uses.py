@@ -1,6 +1,6 @@
 """What one query says of each table that it names: the days that bear on its result, and the columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -9,15 +9,18 @@ from martflow.problems import Location
 from martflow.project.functions import inlined
 from martflow.sql.columns_read import columns_read
 from martflow.sql.date_use import clock_filter, compared_with_date, is_labelled
+from martflow.sql.days import PSEUDO_COLUMNS
+from martflow.sql.fields import Field
 from martflow.sql.names import TableName
 from martflow.sql.references import AnalysedSql
-from martflow.sql.spans import Bounds, bounded_reads
+from martflow.sql.spans import Bounds, bounded_reads, spans_depend_on_date
 from martflow.state.inputs import Inputs
 
 Columns = frozenset[str] | None
 """None stands for all."""
-ANY_DATE = date(2001, 5, 16)
-"""It lies within a week, a month and a quarter, so a span that depends on those is not at its widest."""
+Schemas = Callable[[str], Sequence[Field] | None]
+"""The columns on which a table can be filtered, if it exists. Only shards named by their dates have a suffix."""
+_Known = tuple[tuple[TableName, tuple[Field, ...]], ...]
 
 
 class Use(NamedTuple):
@@ -29,25 +32,37 @@ class Use(NamedTuple):
 
 
 class Uses:
-    def __init__(self, inputs: Inputs) -> None:
-        self._inputs, self._project = inputs, inputs.project
+    def __init__(self, inputs: Inputs, schemas: Schemas) -> None:
+        self._inputs, self._project, self._schemas = inputs, inputs.project, schemas
         self._widest, self._on = cache(self._find), lru_cache(4096)(self._find)
+        self._depends_on_date = cache(self._spans_depend_on_date)
         self.clock_in, self.is_labelled = cache(self._clock_in), cache(self._is_labelled)
 
     def of(self, reader: str, wanted: Bounds, columns: Columns, run_date: date | None) -> list[Use]:
         """`wanted` and `columns` are what matters of the result. With no date, the spans hold for every date."""
-        widest = self._widest(reader, wanted, columns, None)
-        if run_date is None or widest == self._widest(reader, wanted, columns, ANY_DATE):
-            return widest
-        return self._on(reader, wanted, columns, run_date)
+        known = self._known(reader)
+        if run_date and self._depends_on_date(reader, wanted, known):
+            return self._on(reader, wanted, columns, known, run_date)
+        return self._widest(reader, wanted, columns, known, None)
 
-    def _find(self, reader: str, wanted: Bounds, columns: Columns, run_date: date | None) -> list[Use]:
+    def _known(self, reader: str) -> _Known:
+        """A column's type can narrow a span: `day > @run_date - 7` leaves a seventh day only to a timestamp."""
+        names = (name for name in self._project.marts[reader].reads if str(name) in self._project.graph.parents)
+        found = ((name, self._schemas(str(name))) for name in names)
+        return tuple(
+            (name, tuple(each for each in fields if each not in PSEUDO_COLUMNS)) for name, fields in found if fields
+        )
+
+    def _spans_depend_on_date(self, reader: str, wanted: Bounds, known: _Known) -> bool:
+        return bool(self._inputs.ask_sql(reader, lambda analysed: spans_depend_on_date(analysed, wanted, dict(known))))
+
+    def _find(self, reader: str, wanted: Bounds, columns: Columns, known: _Known, run_date: date | None) -> list[Use]:
         def uses(analysed: AnalysedSql) -> list[Use]:
             read, compared = columns_read(analysed, columns), compared_with_date(analysed)
-            found = sorted(bounded_reads(analysed, wanted, run_date), key=lambda each: (each[0], sorted(each[1])))
+            found = bounded_reads(analysed, wanted, run_date, dict(known))
             return [
                 Use(node, bounds, read.get(name), compared.get(name))
-                for name, bounds in found
+                for name, bounds in sorted(found, key=lambda each: (each[0], sorted(each[1])))
                 for node in self._nodes_named(reader, name)
             ]
 

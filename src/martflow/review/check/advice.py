@@ -17,27 +17,10 @@ from martflow.warehouse.protocol import TableInfo
 from martflow.warehouse.schema_change import refused_changes
 
 
-def warnings(project: Project, on_bigquery: bool) -> Iterator[Problem]:
-    yield from _without_readiness(project, on_bigquery)
+def warnings(project: Project) -> Iterator[Problem]:
     yield from _idle_checks(project)
     yield from _unguarded_views(project)
     yield from _expired_snoozes(project)
-
-
-def _without_readiness(project: Project, on_bigquery: bool) -> Iterator[Problem]:
-    """A local file arrives whole, but a table in BigQuery exists long before the day's rows are in it."""
-    for node, source in project.sources.items():
-        if (
-            (on_bigquery or source.name.is_wildcard)
-            and not source.problems
-            and "ready" not in source.rule.model_fields_set
-        ):
-            rule = '{shard: "%Y%m%d"}' if source.name.is_wildcard else "{column: …}"
-            yield Problem(
-                source.first_read_at,
-                f"{project.label(node)} has no readiness rule, so marts are built before the day's rows have come. "
-                f"Give it `ready: {rule}` in {SQL_FOLDER}/_sources.yml, or `ready: exists` if that is enough.",
-            )
 
 
 def _idle_checks(project: Project) -> Iterator[Problem]:

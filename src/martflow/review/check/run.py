@@ -12,6 +12,7 @@ from martflow.review import look_alikes
 from martflow.review.check import advice, descriptions, named_columns
 from martflow.review.check.dry_runs import DryRuns, Scan
 from martflow.review.check.missing_tables import local_gaps
+from martflow.review.check.watching import Watching
 from martflow.review.flow import Flow, validation_queries
 from martflow.review.sources import LocalSources
 from martflow.sql.fields import known_fields
@@ -43,13 +44,15 @@ def check_locally(project: Project, target: str) -> Checked:
         errors += [*named_columns.problems(project, flow), *descriptions.problems(project, flow)]
         alike = list(look_alikes.warnings(ColumnLineage(project, flow.shape_of)))
         missing, unknown = local_gaps(project, sources)
-        errors += [*missing, *sources.problems]
+        watching = Watching(project, flow)
+        errors += [*missing, *watching.errors(), *sources.problems]
+        unknown = [*unknown, *watching.warnings(on_bigquery=False)]
     built = built_tables(project.root, database_of(project.settings, target), project.settings.project)
     risks = list(advice.marts_gone(project, built, flow))
     for mart in project.marts.values():
         if stored := built.get(mart.name) or (mart.former_name and built.get(mart.former_name)):
             risks += advice.refused_by_a_run(mart, stored.fields, known_fields(flow.shape_of(mart.name)))
-    return _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project, on_bigquery=False)])
+    return _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project)])
 
 
 def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_date: date) -> Checked:
@@ -60,10 +63,11 @@ def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_d
     with ThreadPoolExecutor(project.settings.concurrency_of(target)) as pool:
         dry_runs.run(pool)
         gone = list(advice.marts_gone(project, dry_runs.stamped_tables(pool), dry_runs.flow))
-    flow = dry_runs.flow
+    flow, watching = dry_runs.flow, Watching(project, dry_runs.flow)
     errors = [*dry_runs.errors, *named_columns.problems(project, flow), *descriptions.problems(project, flow)]
+    errors += watching.errors()
     alike = look_alikes.warnings(ColumnLineage(project, flow.shape_of))
-    warnings = [*dry_runs.warnings, *gone, *alike, *advice.warnings(project, on_bigquery=True)]
+    warnings = [*dry_runs.warnings, *gone, *alike, *advice.warnings(project), *watching.warnings(on_bigquery=True)]
     return replace(_with_the_rest(project, errors, warnings), scans=dry_runs.scans)
 
 
