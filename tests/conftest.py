@@ -94,3 +94,10 @@ def api(_server, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", f"{_server}/api")
     with temporary_settings({PREFECT_API_URL: f"{_server}/api"}):
         yield PrefectApi(f"{_server}/api")
+
+
+@pytest.fixture(autouse=True)
+def _without_the_calendar(request, monkeypatch):
+    """Most tests build dates of 2025, and on BigQuery every date since would be missing."""
+    if not request.node.get_closest_marker("calendar"):
+        monkeypatch.setattr("martflow.run.stored.goes_by_the_calendar", lambda *_: False)

@@ -46,7 +46,7 @@ class Ask:
         return replace(self, first=date.max, last=date.min, resumes=False, again=(), permissions=Permissions())
 
 
-def ask_of(request: Request, settings: Settings, started: date | None) -> Ask:
+def ask_of(request: Request, settings: Settings, started: date | None, has_a_calendar: bool) -> Ask:
     """`started` is the latest date for which a run has been started, this one included."""
     target = settings.find_target(request.target or settings.target)
     ask = Ask(permissions=request.permissions, in_a_sandbox=bool(target.write_to), redefined=request.redefined)
@@ -60,7 +60,7 @@ def ask_of(request: Request, settings: Settings, started: date | None) -> Ask:
     if request.last:
         last = max(request.last, started) if request.permissions.full_refresh else request.last
         return replace(ask, is_backfill=True, last=last)
-    is_late = target.is_production and request.first < settings.run_date(request.scheduled)
+    is_late = has_a_calendar and request.first < settings.run_date(request.scheduled)
     if request.first >= started and not is_late:
         ask = replace(ask, asker=Asker.TONIGHT)
     mends = settings.catch_up_days > 0 and not request.permissions.full_refresh

@@ -37,7 +37,8 @@ def choices(marts: Mapping[str, MartStatus], request: Request, project: Project)
     if days := status.ways.get("backfill"):
         first, last = _first_span(project, node, days)
         backfill = replace(request, first=first, last=last, select=[f"{status.rewritten_source or label}+"])
-        words = f"To build {date_spans([day for day in days if day <= last])} of {label}, and what follows from it, from today's rows"
+        dates = date_spans([day for day in days if day <= last])
+        words = f"To build {dates} of {label}, and what follows from it, from today's rows"
         found.append((words, command_for(backfill, project.settings.names)))
     # It builds nothing, so it has no deployment.
     keep = f"{'Or, to' if found else 'To'} keep {label} as it is"

@@ -110,7 +110,7 @@ def _status(project: Project, node: str, state: MartState, verdicts: Mapping[dat
         [*unbuilt, *sentences(_note), *older, *(f"{label} {why_unwatched(project, each)}" for each in state.unwatched)],
         ways,
         sorted(unsettled & decided),
-        project.label(source) if source in project.sources else None,
+        project.label(source) if source and source in project.sources else None,
     )
 
 

@@ -131,7 +131,7 @@ def _ask(stored: Stored, request: Request) -> Ask:
     if last:
         stored.asked_through = last
         stored.start(last)
-    ask = ask_of(request, project.settings, stored.started)
+    ask = ask_of(request, project.settings, stored.started, stored.has_a_calendar)
     focus = focus_of(stored.started or datetime.now(UTC).date(), project.settings.catch_up_days)
     if request.first and last:
         focus = replace(focus, named=range(request.first.toordinal(), last.toordinal() + 1))

@@ -34,6 +34,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def goes_by_the_calendar(project: Project, target: str | None) -> bool:
+    """In production a date falls due, and passes, whether or not a run has been started for it."""
+    return project.settings.find_target(target or project.settings.target).is_production
+
+
 class Stored:
     """As it is made, it suits `status`: it hashes nothing, and dates fall due by the calendar in production."""
 
@@ -58,7 +63,7 @@ class Stored:
         self.asked_through: date | None = None
         """A run that names dates counts those as due, and none by the calendar."""
         self.damaged: set[str] = set()
-        self._is_production = project.settings.find_target(target or project.settings.target).is_production
+        self.has_a_calendar = goes_by_the_calendar(project, target)
         self._earlier = EarlierNews(self.reads, self.record.production, lru_cache(32)(self._earlier_rows))
         self._fetched: dict[str, History] = {}
         watched = (*project.sources, *filter(project.keeps_history, project.marts))
@@ -98,7 +103,7 @@ class Stored:
 
     @cached_property
     def _calendar(self) -> dict[str, date]:
-        return due_by_the_calendar(self.project, now()) if self._is_production else {}
+        return due_by_the_calendar(self.project, now()) if self.has_a_calendar else {}
 
     def _focus(self) -> Focus:
         return self.focus or focus_of(self.started or now().date(), self.project.settings.catch_up_days, hashes=False)
