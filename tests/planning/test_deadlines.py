@@ -32,7 +32,7 @@ def test_what_feeds_a_deadline_goes_before_a_longer_chain(watch):
 
 
 def test_a_deadline_is_at_risk_then_missed_then_recovered_each_once(watch):
-    progress = Progress(watch.plan)
+    progress = Progress(watch.plan.kinds)
 
     def look(*time):
         return [(notice.news, notice.detail) for notice in watch.review(progress.snapshot(), at(*time))]
@@ -48,7 +48,7 @@ def test_a_deadline_is_at_risk_then_missed_then_recovered_each_once(watch):
 
 @pytest.mark.parametrize("news", [News.MET, News.RECOVERED, News.MISSED])
 def test_a_waiting_run_is_silent_about_a_deadline_that_another_has_settled_meanwhile(watch, news):
-    progress, elsewhere = Progress(watch.plan), set()
+    progress, elsewhere = Progress(watch.plan.kinds), set()
     watch = replace(watch, told_by_others=lambda: elsewhere)
     progress.update(Activity(SOURCE, at(5, 10), waiting_for="rows"))
     assert [notice.news for notice in watch.review(progress.snapshot(), at(6, 30))] == ["at-risk"]
@@ -57,7 +57,7 @@ def test_a_waiting_run_is_silent_about_a_deadline_that_another_has_settled_meanw
 
 
 def test_the_forecast_counts_the_slots(watch):
-    progress = Progress(watch.plan)
+    progress = Progress(watch.plan.kinds)
     progress.update(Outcome(SOURCE, Kind.SOURCE, Status.SUCCEEDED))
     progress.update(Activity(LONG, at(5, 0)))
     assert watch.review(progress.snapshot(), at(5, 1)) == []
