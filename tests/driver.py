@@ -1,10 +1,12 @@
 """Carries out runs without Prefect, one task at a time, so that a test can kill them and run others in between."""
 
+import json
 import queue
 import random
+import shlex
 import threading
 import uuid
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from unittest import mock
@@ -141,10 +143,13 @@ class Site:
         with mock.patch("martflow.warehouse.duckdb.warehouse.Database", return_value=database):
             return nullcontext(open_warehouse(project, target))
 
-    def skipping(self):
+    def setting(self, line):
         path = self.folder.root / "pyproject.toml"
-        path.write_text(path.read_text().replace("[tool.martflow]\n", "[tool.martflow]\nskip_unchanged = true\n"))
+        path.write_text(path.read_text().replace("[tool.martflow]\n", f"[tool.martflow]\n{line}\n"))
         return self
+
+    def skipping(self):
+        return self.setting("skip_unchanged = true")
 
     def marts(self, **marts):
         """Each as its SQL, or its SQL and its settings."""
@@ -157,18 +162,22 @@ class Site:
 
     def load(self, name, rows):
         """Replaces the rows of a table in the dataset raw. Each is a day, an id and a number."""
+        return self.table(name, "day DATE, id INT64, n INT64", rows)
+
+    def table(self, name, columns, rows):
+        """The same, with other columns. No value may be NULL, or hold a comma or a quote."""
+        fields = dict(each.split() for each in columns.split(", "))
         if self.bench.kind == "bigquery":
             self.bench.admin.create_dataset("raw", exists_ok=True)
-            values = ", ".join(f"(DATE '{day}', {key}, {n})" for day, key, n in rows)
-            select = f"SELECT * FROM UNNEST(ARRAY<STRUCT<day DATE, id INT64, n INT64>>[{values}])"
+            values = ", ".join(f"STRUCT({', '.join(map(_literal, fields.values(), row))})" for row in rows)
+            select = f"SELECT * FROM UNNEST(ARRAY<STRUCT<{columns}>>[{values}])"
             self.bench.admin.query(f"CREATE OR REPLACE TABLE raw.{name} AS {select}").result()
         else:
-            schema = (
-                '[{"name": "day", "type": "DATE"}, {"name": "id", "type": "INT64"}, {"name": "n", "type": "INT64"}]'
-            )
-            text = "day,id,n\n" + "".join(f"{day},{key},{n}\n" for day, key, n in rows)
-            if not (self.folder.root / f"data/raw/{name}.csv").exists():
+            schema = json.dumps([{"name": column, "type": kind} for column, kind in fields.items()])
+            path = self.folder.root / f"data/raw/{name}.schema.json"
+            if not path.exists() or path.read_text() != schema:
                 self.folder.write({f"data/raw/{name}.schema.json": schema})
+            text = "".join(",".join(map(str, row)) + "\n" for row in [fields, *rows])
             self.folder.write({f"data/raw/{name}.csv": text})
         return self
 
@@ -179,6 +188,23 @@ class Site:
 
     def run(self, *dates, **asked):
         return self.start(*dates, **asked).finish().summary
+
+    def command(self, line):
+        """A line as a person would paste it. It gives the summary if it builds, and otherwise what it printed."""
+        requests = []
+        with ExitStack() as patches:
+            patches.enter_context(mock.patch("martflow.cli.status.connect", self._connect_for_a_command))
+            for verb in ("run", "backfill", "repair"):
+                patches.enter_context(
+                    mock.patch(
+                        f"martflow.cli.{verb}.carry_out", lambda request, *_, **__: requests.append(request) or 0
+                    )
+                )
+            result = self.folder.cli(*shlex.split(line.removeprefix("martflow ")))
+        return Driven(self, requests[0], self._rng).finish().summary if requests else result
+
+    def _connect_for_a_command(self, project, target):
+        return self.connect(project, target or project.settings.target)
 
     @contextmanager
     def opened(self, target=None):
@@ -209,6 +235,10 @@ class _Shared:
 
     def __getattr__(self, name):
         return getattr(self._database, name)
+
+
+def _literal(kind, value):
+    return {"INT64": f"{value}", "STRING": f"'{value}'"}.get(kind, f"{kind} '{value}'")
 
 
 def _after(hook, function):

@@ -1,6 +1,7 @@
 """The marts and the steps of which stories about nights are made."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -17,6 +18,11 @@ RUNNING = (
     "SELECT day, n + IFNULL((SELECT n FROM marts.total WHERE day = @run_date - 1), 0) AS n FROM raw.s WHERE day = @run_date",
     PARTITION + "columns: {day: DATE, n: INT64}",
 )
+WINDOWED = (
+    "SELECT day, n FROM raw.s WHERE day BETWEEN @run_date - 2 AND @run_date",
+    PARTITION + "partition_window: [-2, 0]",
+)
+MERGE = "mode: merge\nunique_key: id\n"
 BY_DAY = {"sql/_sources.yml": 'raw.s: {ready: {query: "SELECT COUNT(*) FROM raw.s WHERE day = @run_date"}}'}
 POSITIVE = "expectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, min_value: 0}}]"
 
@@ -24,11 +30,51 @@ on_bigquery = pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
 
 
 def load(site, amounts):
-    return site.load("s", [(march(day), 0, n) for day, n in amounts.items()])
+    """Each day of March has one amount, or a list of them. Day 0 is the last of February."""
+    lists = {day: each if isinstance(each, list) else [each] for day, each in amounts.items()}
+    return site.load("s", [(day_of(day), key, n) for day, each in lists.items() for key, n in enumerate(each)])
+
+
+def day_of(number):
+    return march(1) + timedelta(days=number - 1)
+
+
+def number_of(day):
+    return (day - march(1)).days + 1
+
+
+def guard(site, mart, suite):
+    site.folder.write({f"expectations/{site.bench.dataset}/{mart}.yml": suite})
+    return site
+
+
+def backfill(site, first, last, select="raw.s+", **asked):
+    return site.run(day_of(first), day_of(last), select=[select], **asked)
+
+
+def listed(site):
+    """All that `status` lists, as the days of each kind for each mart."""
+    found = {}
+    for name, status in site.status().items():
+        kinds = ("missing", "stale", "rewritten", "redefined", "on_older_sql")
+        dates = {kind: [*map(number_of, days)] for kind in kinds if (days := getattr(status, kind))}
+        if dates := dates | ({"behind": True} if status.is_behind else {}):
+            found[name] = dates
+    return found
+
+
+def built(summary):
+    """The days for which a run has published each mart, with those that it mended."""
+    ended = [(day.run_date, each) for day in summary.days for each in day.outcomes.values()]
+    found = {}
+    for day, each in [*ended, *((mend.run_date, mend.outcome) for mend in summary.mends)]:
+        if each.kind == "mart" and each.status == "succeeded":
+            found.setdefault(each.id.rpartition(".")[2], set()).add(number_of(day))
+    return {name: sorted(days) for name, days in found.items()}
 
 
 def nights(site, *days):
-    return [site.run(march(day)).result for day in days]
+    return [site.run(day_of(day)).result for day in days]
 
 
 def numbers(site, mart):
