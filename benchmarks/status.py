@@ -8,53 +8,58 @@ from pathlib import Path
 
 from benchmarks.processes import martflow, measure, median
 from benchmarks.projects import layered_graph, one_row_query, write_project
+from martflow.project.calendar import date_range
 from martflow.project.project import load_project
 from martflow.record.tables import FIELDS, FORMAT_VERSION, NODES, RUNS
-from martflow.state.definitions import Definitions
-from martflow.state.inputs import Inputs
-from martflow.state.receipts import Receipt, Stamp
+from martflow.run.look import focus_of
+from martflow.run.stored import Stored
+from martflow.state.receipts import Beginning, History, Stamp, version_after
+from martflow.state.survey import Survey
 from martflow.warehouse.connect import open_warehouse
 from martflow.warehouse.duckdb.database import Entry
 from martflow.warehouse.duckdb.syntax import literal, qualified
+from martflow.warehouse.protocol import LedgerChange
 from martflow.warehouse.stop import Stop
 
 FIRST, DAYS, GRAPH = date(2023, 1, 1), 730, layered_graph(1000)
 LAST = FIRST + timedelta(days=DAYS - 1)
-EACH_DAY = (
-    f"FROM (SELECT DATE '{FIRST}' + n::INT AS day, 1700000000000000 + n * 86400000000 AS night "
-    f"FROM range({DAYS}) AS t(n))"
-)
+EACH_DAY = f"FROM (SELECT DATE '{FIRST}' + n::INT AS day FROM range({DAYS}) AS t(n))"
 
 
 def project_files() -> dict[str, str]:
-    """Every other mart reads a week of its parents."""
+    """Every other mart reads a week of its parents. Those that have none read a source."""
     files = {f"sql/{name}.yml": "mode: partition\npartition_by: day" for name in GRAPH}
     for number, (name, parents) in enumerate(GRAPH.items()):
-        read = f"marts.{{}} WHERE day BETWEEN @run_date - {6 * (number % 2)} AND @run_date"
-        files[f"sql/{name}.sql"] = f"SELECT @run_date AS day, * FROM ({one_row_query(parents, read)})"
-    return files
+        days = f"WHERE day BETWEEN @run_date - {6 * (number % 2)} AND @run_date"
+        query = (
+            one_row_query(parents, f"marts.{{}} {days}")
+            if parents
+            else f"SELECT 1 AS id, SUM(n) AS n FROM raw.s {days}"
+        )
+        files[f"sql/{name}.sql"] = f"SELECT @run_date AS day, * FROM ({query})"
+    return files | {"data/raw/s.csv": "day,n\n" + "".join(f"{day},1\n" for day in date_range(FIRST, LAST))}
 
 
 def store_two_years(root: Path) -> None:
     """Writes what 730 quiet nights would have left. Running them would take hours."""
     project = load_project(root)
-    inputs = Inputs(project)
-    definitions = Definitions(inputs)
     with closing(open_warehouse(project, "local")) as warehouse, warehouse.database.cursor(Stop()) as cursor:
-        database, placement = warehouse.database, warehouse.placement
-        for node, rank in inputs.rank.items():
-            name = project.marts[node].name
-            database.create(
-                cursor, Entry(name, "TABLE", stamp=Stamp("partition", LAST)), f"SELECT day, 1 AS id, 1 AS n {EACH_DAY}"
-            )
-            receipt = Receipt(-1, -1, *definitions.in_the_files(node), dict.fromkeys(inputs.direct(node), -1), rows=1)
-            text = f"replace({literal(receipt.as_text())}, '-1', (night + {rank})::TEXT)"
-            rows = f"SELECT day AS run_date, night + {rank} AS version, {text} AS receipt {EACH_DAY}"
-            database.create(
-                cursor,
-                Entry(placement.ledgers(name)[0], "TABLE"),
-                f"{rows} UNION ALL SELECT NULL, 1800000000000000, NULL",
-            )
+        database, placement, stored = (
+            warehouse.database,
+            warehouse.placement,
+            Stored(project, warehouse, "local", Stop()),
+        )
+        stored.focus, survey = focus_of(LAST, DAYS), Survey(stored)
+        for mart in project.marts.values():
+            entry = Entry(mart.name, "TABLE", stamp=Stamp("partition", LAST))
+            database.create(cursor, entry, f"SELECT day, 1 AS id, 1 AS n {EACH_DAY}")
+        for node in stored.inputs.rank:
+            judge = survey.judge(node, History())
+            receipts = {day: judge.receipt(day, day, version_after()) for day in date_range(FIRST, LAST)}
+            receipts = {day: each._replace(rows=1, loaded_at=each.read_at) for day, each in receipts.items()}
+            ledger, beginning = placement.ledgers(project.marts[node].name)[0], Beginning(FIRST, True, "day")
+            warehouse.change_ledger(LedgerChange(ledger, receipts, beginning, 0, replaces_all=True), Stop())
+        stored.notes.save()
         common = f"{FORMAT_VERSION} AS format_version, day AS run_date, day::TEXT AS run_id, day AS started_at"
         nodes = literal(json.dumps(list(project.marts)))
         outcome = "'mart' AS kind, 'succeeded' AS status, day AS ended_at, 1 AS seconds, 'hash' AS definition_hash"

@@ -52,7 +52,7 @@ class _Chooser:
         return self._choice
 
     def _named_partitions(self) -> set[date]:
-        """Those of the named days, and those that belong to the named dates."""
+        """Those that belong to the named dates, and those of the named days that may need it."""
         ask, mode = self._ask, self._mart.mode
         if ask.first > ask.last:
             return set()
@@ -61,7 +61,9 @@ class _Chooser:
         for partition in partitions_between(self._mart, first, last):
             start, end = mode.grain.period(partition)
             is_a_named_day = start <= ask.last and ask.first <= end
-            if (owner := self._judge.owner(partition)) and (ask.names(owner) or is_a_named_day):
+            # A month is built for its latest date, whichever of its dates is named.
+            may_need_it = start < end or partition in self._judge.verdicts or self._holds.unwatched
+            if (owner := self._judge.owner(partition)) and (ask.names(owner) or (is_a_named_day and may_need_it)):
                 found.add(partition)
         return found
 

@@ -5,11 +5,13 @@ from dataclasses import replace
 from datetime import date
 
 from martflow.planning.request import Request
+from martflow.problems import listed
 from martflow.project.calendar import date_spans
 from martflow.project.project import Project
 from martflow.reporting.commands import command_for
 from martflow.reporting.status import MartStatus, Way
 
+_MOST_MARTS = 10
 Advice = list[tuple[str, str]]
 """Each a few words, and the command that they lead to."""
 
@@ -27,7 +29,7 @@ def advice(marts: Mapping[str, MartStatus], request: Request, project: Project, 
 
 
 def choices(marts: Mapping[str, MartStatus], request: Request, project: Project) -> Advice:
-    """For the dates that need a decision. They name one mart, the highest, since settling it may settle the others."""
+    """For the dates that need a decision. They start from the highest mart, since settling it may settle the others."""
     undecided = {node: each for node, each in marts.items() if each.ways.keys() - {"repair", "redefined"}}
     if not undecided:
         return []
@@ -35,10 +37,16 @@ def choices(marts: Mapping[str, MartStatus], request: Request, project: Project)
     label, path, found = status.label, project.marts[node].path.rsplit(".", 1)[0], Advice()
     request = replace(request, select=[label], exclude=())
     if days := status.ways.get("backfill"):
-        first, last = _first_span(project, node, days)
-        backfill = replace(request, first=first, last=last, select=[f"{status.rewritten_source or label}+"])
+        first, last = span = _first_span(project, node, days)
+        # It names no other mart and no other date, since a backfill gives each of those today's lookups.
+        alike = [
+            each.label
+            for other, each in undecided.items()
+            if "backfill" in each.ways and _first_span(project, other, each.ways["backfill"]) == span
+        ]
+        backfill = replace(request, first=first, last=last, select=alike[:_MOST_MARTS])
         dates = date_spans([day for day in days if day <= last])
-        words = f"To build {dates} of {label}, and what follows from it, from today's rows"
+        words = f"To build {dates} of {listed(backfill.select)} from the rows as they are now"
         found.append((words, command_for(backfill, project.settings.names)))
     # It builds nothing, so it has no deployment.
     keep = f"{'Or, to' if found else 'To'} keep {label} as it is"

@@ -35,8 +35,6 @@ class MartStatus:
     ways: Mapping[Way, list[date]] = field(default_factory=dict)
     undecided: list[date] = field(default_factory=list)
     """The dates that stay missing, stale or rewritten until a person decides."""
-    rewritten_source: str | None = None
-    """The label of one whose backfill would settle the first of those, for all its readers."""
 
     @property
     def notes(self) -> list[str]:
@@ -94,8 +92,6 @@ def _status(project: Project, node: str, state: MartState, verdicts: Mapping[dat
     ways = _ways(project, node, verdicts, held)
     unsettled = set(dates(lambda each: each.state is not State.CURRENT))
     decided = {day for way, days in ways.items() if way not in ("repair", "redefined") for day in days}
-    first_hold = next((why for why, can_be_backfilled in held.values() if can_be_backfilled), None)
-    source = first_hold.input if first_hold and first_hold.hold is Hold.REWRITTEN else None
     return MartStatus(
         label,
         "unbuilt" if state.latest is None else "stale" if faults else "current",
@@ -110,7 +106,6 @@ def _status(project: Project, node: str, state: MartState, verdicts: Mapping[dat
         [*unbuilt, *sentences(_note), *older, *(f"{label} {why_unwatched(project, each)}" for each in state.unwatched)],
         ways,
         sorted(unsettled & decided),
-        project.label(source) if source and source in project.sources else None,
     )
 
 
