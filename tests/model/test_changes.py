@@ -7,10 +7,9 @@ from itertools import count
 
 import pytest
 
-from martflow.review.check.advice import warnings
-from tests.driver import Killed, Site
+from tests.driver import Killed
 from tests.helpers import on_both, on_duckdb
-from tests.model.stories import POSITIVE
+from tests.model.stories import POSITIVE, listed, numbers
 from tests.planning.stored import PARTITION, march
 
 MONTH_TO_DATE = (
@@ -19,11 +18,6 @@ MONTH_TO_DATE = (
     "mode: partition\npartition_by: month\npartition_grain: month",
 )
 FEBRUARY = date(2025, 2, 1)
-
-
-@pytest.fixture
-def site(bench):
-    return Site(bench)
 
 
 def load(site, changed=()):
@@ -50,21 +44,21 @@ def test_a_month_to_date_mart_keeps_earlier_months_and_a_backfill_builds_each_on
     assert [site.run(day).result for day in (date(2025, 2, 27), date(2025, 2, 28), march(2))] == ["succeeded"] * 3
     assert (site.rows("FROM marts.m"), is_current(site)) == ([(FEBRUARY, 3), (march(1), 2)], True)
     summary = load(site, {-2: 100}).run(date(2025, 2, 26), date(2025, 2, 27), select=["raw.s+"])
-    assert built(summary) == ["2025-02-28", "2025-03-02"]
+    assert built(summary) == ["2025-02-28"]
     assert (site.rows("FROM marts.m"), is_current(site)) == ([(FEBRUARY, 102), (march(1), 2)], True)
 
 
 @on_duckdb
-def test_an_earlier_date_does_not_roll_a_month_back_in_silence(site):
-    load(site).marts(m=MONTH_TO_DATE).run(date(2025, 2, 26))
+def test_an_earlier_date_never_rolls_a_month_back(site):
+    load(site).marts(m=MONTH_TO_DATE).setting("catch_up_days = 0").run(date(2025, 2, 26))
     site.run(march(3))
-    assert site.status()["m"].missing == [date(2025, 2, 27), date(2025, 2, 28)]
-    assert "would roll it back" in site.run(march(1)).root_causes[0].outcome.message
-    assert built(site.run(march(2), resume=True)) == []
-    site.run(march(1), allow_rollback=True)
-    assert site.status()["m"].missing[-2:] == [march(2), march(3)]
-    assert built(site.run(repair=True)) == ["2025-02-28", "2025-03-03"]
-    assert (site.rows("FROM marts.m"), is_current(site)) == ([(FEBRUARY, 3), (march(1), 3)], True)
+    assert site.status()["m"].missing == [date(2025, 2, 28)]
+    for asked in ({}, {"resume": True}, {"allow_rollback": True}):
+        assert site.run(march(1), **asked).result == "succeeded"
+        assert site.rows("FROM marts.m") == [(FEBRUARY, 1), (march(1), 3)]
+    assert built(site.run(repair=True)) == ["2025-02-28"]
+    assert site.rows("FROM marts.m") == [(FEBRUARY, 3), (march(1), 3)]
+    assert listed(site) == {}
 
 
 @on_duckdb
@@ -74,14 +68,15 @@ def test_a_backfill_of_a_month_checks_each_of_its_days(site):
 
 
 @on_duckdb
-def test_a_daily_history_of_a_growing_month_is_warned_of(site):
+def test_a_missed_date_sees_a_month_only_if_that_has_not_grown_since(site):
     sql = "SELECT @run_date AS day, n FROM marts.{} WHERE month = DATE_TRUNC(@run_date, MONTH)"
     once = (MONTH_TO_DATE[0], MONTH_TO_DATE[1] + "\nrun_on: {day: 1}")
     load(site).marts(m=MONTH_TO_DATE, once=once, d=(sql.format("m"), PARTITION), safe=(sql.format("once"), PARTITION))
     assert [site.run(march(day)).result for day in (1, 3)] == ["succeeded"] * 2
-    (caution,) = site.start(repair=True).finish().run.passes[0].plan.timetable.cautions
-    assert caution.endswith(".d may see them early.")
-    assert [each.location.path for each in warnings(site.folder.load(), on_bigquery=False)] == ["sql/d.sql"]
+    assert built(site.run(repair=True)) == []
+    assert numbers(site, "d") == [1, 3]
+    assert numbers(site, "safe") == [1, 1, 1]
+    assert listed(site) == {"d": {"missing": [2]}}
 
 
 BEFORE = (
@@ -127,13 +122,15 @@ def test_a_change_that_is_killed_again_and_again_loses_no_row(site, change):
 
 
 @on_duckdb
-def test_a_repair_renames_a_mart_that_is_not_due(site):
+@pytest.mark.parametrize("catch_up_days", [0, 14])
+def test_a_night_or_else_a_repair_renames_a_mart_that_is_not_due(site, catch_up_days):
+    site.setting(f"catch_up_days = {catch_up_days}")
     monthly = f"{PARTITION}run_on: {{day: 1}}\n"
     load(site).marts(old=(BEFORE, monthly)).run(march(1))
     for file in site.folder.root.glob("sql/old.*"):
         file.unlink()
     site.marts(new=(BEFORE, f"{monthly}renamed_from: marts.old")).run(march(2))
-    assert site.status()["new"].missing == [march(1)]
+    assert site.status()["new"].missing == ([] if catch_up_days else [march(1)])
     assert site.run(repair=True).result == "succeeded"
     assert (site.rows("SELECT day FROM marts.new"), is_current(site)) == ([(march(1),)], True)
 

@@ -1,4 +1,4 @@
-"""Ways in which a green run could leave wrong rows. Each must be refused, or be told and then mended by a repair."""
+"""Ways in which a green run could leave wrong rows. Each must be refused, or be mended, or stay listed."""
 
 from datetime import date
 
@@ -8,7 +8,7 @@ from martflow.problems import WarehouseError
 from martflow.reporting.pages import summary_page
 from martflow.reporting.slack import summary_message
 from martflow.warehouse.bigquery.warehouse import BigQueryWarehouse
-from tests.driver import Killed, Site
+from tests.driver import Killed
 from tests.helpers import on_both, on_both_in_ci, on_duckdb
 from tests.model.stories import (
     BY_DAY,
@@ -18,7 +18,10 @@ from tests.model.stories import (
     RUNNING,
     TALLY,
     TODAY,
+    backfill,
+    built,
     fill_by_hand,
+    listed,
     load,
     nights,
     numbers,
@@ -30,21 +33,17 @@ from tests.model.stories import (
 from tests.planning.stored import PARTITION, march
 
 
-@pytest.fixture
-def site(bench):
-    return Site(bench)
-
-
 @on_both_in_ci
 def test_a_sum_over_a_day_that_came_late_is_told_until_it_is_repaired(site):
+    site.setting("catch_up_days = 0").folder.write(BY_DAY)
     site.marts(
         daily=DAILY, rolling=(ROLLING.format("marts.daily"), PARTITION), direct=(ROLLING.format("raw.s"), PARTITION)
     )
-    site.folder.write(BY_DAY)
     assert nights(load(site, {1: 1, 3: 100}), 1, 2, 3) == ["succeeded", "failed", "succeeded"]
-    assert stale(site) == {"daily": [2], "rolling": [2, 3], "direct": [2, 3]}
+    assert stale(site) == {"daily": [2], "rolling": [2, 3], "direct": [2]}
     resumed = load(site, {1: 1, 2: 10, 3: 100}).run(march(2), resume=True)
-    assert (resumed.result, stale(site)) == ("succeeded", {"rolling": [3], "direct": [3]})
+    assert resumed.result == "succeeded"
+    assert stale(site) == {"rolling": [3], "direct": [3]}
     for text in (summary_page(resumed), str(summary_message(resumed, None))):
         assert "rolling built 2025-03-03 before" in text
         assert "martflow repair --target" in text
@@ -70,7 +69,10 @@ def test_a_backfill_reaches_every_date_that_reads_the_corrected_day_however_it_i
     site.marts(**{name: (sql.replace("d - 2", earlier), PARTITION) for name, sql in LOOK_BACKS.items()})
     site.marts(moving=("SELECT day, SUM(n) OVER (ORDER BY day ROWS 2 PRECEDING) AS n FROM raw.s", "mode: view"))
     load(site, {1: 10, 2: 10, 3: 10}).run(march(1), march(3), select=["raw.s+"])
-    assert load(site, {1: 10, 2: 1000, 3: 10}).run(march(2), march(2), select=["raw.s+"]).out_of_date == []
+    summary = backfill(load(site, {1: 10, 2: 1000, 3: 10}), 2, 2)
+    # No bound can be followed into the view, so its own days are the input, and the third was not named.
+    assert listed(site) == {"viewed": {"rewritten": [3]}}
+    assert site.command(summary.remedies[0][1]).out_of_date == []
     assert {name: numbers(site, name) for name in LOOK_BACKS} == {name: [10, 1010, 1020] for name in LOOK_BACKS}
 
 
@@ -92,9 +94,11 @@ def test_a_mart_that_reads_later_days_is_built_again_for_the_earlier_dates_after
 @on_both
 def test_a_total_does_not_take_in_yesterdays_rows_from_an_unselected_table(site):
     load(site, {1: 1, 2: 10}).marts(today=TODAY, total=(TALLY[0].format("marts.today"), TALLY[1])).run(march(1))
-    refused = outcome(site.run(march(2), select=["total"]), "total")
-    assert (refused.status, "holds 2025-03-01, not 2025-03-02" in refused.message) == ("blocked", True)
-    assert (nights(site, 2), site.rows("FROM marts.total")) == (["succeeded"], [(11,)])
+    assert built(site.run(march(2), select=["total"])) == {"total": [2]}
+    assert site.rows("FROM marts.total") == [(11,)]
+    assert numbers(site, "today") == [1]
+    assert built(site.run(march(2))) == {"today": [2]}
+    assert site.rows("FROM marts.total") == [(11,)]
 
 
 @on_both
@@ -160,35 +164,31 @@ def test_a_child_that_builds_on_last_weeks_rows_says_so(site):
 
 
 @on_both
-def test_a_weekly_table_that_saw_later_dates_outdates_its_readers_even_once_it_has_moved_on(site):
-    load(site, {3: 1, 4: 10}).marts(
-        total=(TALLY[0].format("raw.s WHERE day = @run_date").replace("SUM(n)", "IFNULL(SUM(n), 0)"), TALLY[1]),
-        weekly=("FROM marts.total", "run_on: monday"),
+def test_a_daily_copy_of_a_weekly_table_keeps_what_it_saw_once_that_has_moved_on(site):
+    load(site, {3: 1, 4: 10, 10: 100}).marts(
+        weekly=("SELECT SUM(n) AS n FROM raw.s WHERE day <= @run_date", "run_on: monday"),
         kept=("SELECT @run_date AS day, n FROM marts.weekly", PARTITION),
     )
-    site.run(march(3))
-    site.run(march(4), select=["total"])
-    site.run(march(3), select=["weekly"])
-    site.run(march(4))
-    assert (numbers(site, "kept"), stale(site)["kept"]) == ([1, 11], [3, 4])
+    nights(site, 3, 4)
     site.run(march(10), select=["weekly"])
-    assert 4 in stale(site)["kept"]
-    repaired(site)
-    assert numbers(site, "kept") == [1] * 7 + [11]
+    assert built(site.run(repair=True)) == {"kept": [10]}
+    assert numbers(site, "kept") == [1, 1, 111]
+    assert listed(site) == {"kept": {"missing": [5, 6, 7, 8, 9]}}
 
 
 @on_both
 def test_a_resumed_run_names_a_reloaded_source_and_a_load_complete_run_builds_its_readers(site):
-    load(site, {1: 1}).load("t", [(march(1), 0, 1)]).marts(
-        daily=DAILY, below="FROM marts.daily", apart="FROM raw.t"
-    ).run(march(1))
+    load(site, {1: 1}).load("t", [(march(1), 0, 1)])
+    site.marts(copy="FROM raw.s", below="FROM marts.copy", apart="FROM raw.t").run(march(1))
     assert site.run(march(1), resume=True).out_of_date == []
     resumed = load(site, {1: 5}).run(march(1), resume=True)
     assert resumed.out_of_date[0].startswith("raw.s has changed since")
     assert resumed.remedies[0][1].endswith("--select raw.s+")
-    assert stale(site) == {}
+    assert listed(site) == {"copy": {"behind": True}}
     loaded = site.run(march(1), resume=True, rebuild_reloaded=True)
-    assert (outcome(loaded, "apart").status, loaded.out_of_date, numbers(site, "below")) == ("skipped", [], [5])
+    assert built(loaded) == {"copy": [1], "below": [1]}
+    assert loaded.out_of_date == []
+    assert numbers(site, "below") == [5]
 
 
 @on_both
@@ -211,7 +211,7 @@ def test_dates_that_were_built_with_older_sql_are_told_and_repaired_only_when_as
 def test_a_partitioned_table_that_another_tool_filled_has_the_dates_that_its_rows_show(site):
     fill_by_hand(site, "total", "SELECT DATE '2025-03-01' AS day, 1 AS n UNION ALL SELECT DATE '2025-03-02', 3")
     load(site, {1: 1, 2: 2, 3: 4, 4: 10}).marts(total=RUNNING)
-    assert outcome(site.run(march(4)), "total").status == "blocked"
+    assert outcome(site.setting("catch_up_days = 0").run(march(4)), "total").status == "blocked"
     assert repaired(site) == {("total", 3), ("total", 4)}
     load(site, {1: 1, 2: 102, 3: 4, 4: 10}).run(march(2), march(2), select=["raw.s+"])
     assert (numbers(site, "total"), stale(site)) == ([1, 103, 107, 117], {})
@@ -220,11 +220,15 @@ def test_a_partitioned_table_that_another_tool_filled_has_the_dates_that_its_row
 @on_both
 def test_a_total_that_another_tool_began_is_never_started_again(site):
     fill_by_hand(site, "total", "SELECT 1000 AS n")
-    load(site, {1: 1, 2: 1, 3: 1}).marts(total=(TALLY[0].format("raw.s WHERE day = @run_date"), "")).run(march(1))
-    assert [command for _, command in site.run(march(3)).remedies if "--accept" not in command] == []
+    site.marts(total=(TALLY[0].format("raw.s WHERE day = @run_date"), ""))
+    nights(load(site, {1: 1, 2: 1, 3: 1}), 1)
+    summary = load(site, {1: [1, 5], 2: 1, 3: 1}).run(march(3))
+    assert [command.split()[-1] for _, command in summary.remedies] == ["--accept"]
     repair = site.run(repair=True, redefined=True)
-    assert (repair.result, "cannot build again" in repair.out_of_date[-1]) == ("failed", True)
+    assert repair.result == "failed"
+    assert "cannot build again" in " ".join(repair.out_of_date)
     assert site.rows("FROM marts.total") == [(1002,)]
+    assert listed(site) == {"total": {"missing": [2], "stale": [1, 3]}}
 
 
 @on_both
@@ -290,22 +294,36 @@ def test_a_repair_overwrites_no_snapshot_and_empties_no_day_that_its_source_has_
     nights(load(site, {2: 10}), 2)
     site.marts(daily=(DAILY[0] + " HAVING TRUE", PARTITION), snapshot=(snapshot + " WHERE TRUE", PARTITION))
     repair = site.run(repair=True, redefined=True)
-    assert (repair.result, "its query now gives none" in repair.root_causes[0].outcome.message) == ("failed", True)
+    assert built(repair) == {"daily": [2], "snapshot": [2]}
+    assert listed(site) == {"daily": {"redefined": [1]}, "snapshot": {"redefined": [1]}}
     assert numbers(site, "daily") == numbers(site, "snapshot") == [1, 10]
 
 
 @on_duckdb
-def test_a_backfill_that_is_killed_or_leaves_a_mart_out_leaves_it_stale(site):
+@pytest.mark.parametrize(("reloaded", "state"), [([1, 4], "stale"), (5, "rewritten")])
+def test_a_backfill_that_leaves_a_mart_out_leaves_it_listed(site, reloaded, state):
     nights(load(site, {1: 1, 2: 1}).marts(daily=DAILY, other=DAILY), 1, 2)
-    load(site, {1: 5, 2: 1}).start(march(1), march(1), select=["raw.s+"], exclude=["other"]).step()
-    assert stale(site) == {"daily": [1], "other": [1]}
-    assert site.run(repair=True, select=["daily"]).result == "succeeded"
-    assert (stale(site), numbers(site, "daily")) == ({"other": [1]}, [5, 1])
+    backfill(load(site, {1: reloaded, 2: 1}), 1, 1, exclude=["other"])
+    assert numbers(site, "daily") == [5, 1]
+    assert listed(site) == {"other": {state: [1]}}
+
+
+@on_duckdb
+def test_the_night_after_a_killed_backfill_lists_the_day_that_it_was_to_correct(site):
+    def kill():
+        raise Killed
+
+    nights(load(site, {1: 1, 2: 1}).marts(daily=DAILY), 1)
+    load(site, {1: 5, 2: 1}).start(march(1), march(1), select=["raw.s+"], on_request=kill).finish()
+    nights(site, 2)
+    assert listed(site) == {"daily": {"rewritten": [1]}}
 
 
 @on_duckdb
 def test_a_repair_checks_a_rejected_day_before_a_table_takes_it_in(site):
-    nights(load(site, {1: 1, 2: 1}).marts(clean="FROM raw.s"), 1, 2)
-    site.folder.write({"expectations/raw/s.yml": "date_column: day\n" + POSITIVE})
-    assert load(site, {1: -5, 2: 1}).run(march(1), march(1), select=["raw.s+"]).result == "failed"
-    assert (site.run(repair=True).result, numbers(site, "clean")) == ("failed", [1, 1])
+    site.marts(clean="FROM raw.s", daily=(DAILY[0].replace("raw.s", "marts.clean"), PARTITION))
+    site.setting("catch_up_days = 0").folder.write({"expectations/raw/s.yml": "date_column: day\n" + POSITIVE})
+    nights(load(site, {1: 1, 2: 1, 3: 1}), 1, 3)
+    assert backfill(load(site, {1: -5, 2: 1, 3: 1}), 1, 1).result == "failed"
+    assert site.run(repair=True).result == "failed"
+    assert numbers(site, "clean") == [1, 1, 1]
