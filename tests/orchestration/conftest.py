@@ -1,5 +1,6 @@
 import pytest
 
+from tests.orchestration.nights import deployed
 from tests.orchestration.workspace import Workspace
 
 
@@ -8,3 +9,9 @@ def workspace(folder, api, monkeypatch):
     made = Workspace(folder, monkeypatch)
     yield made
     made.clear()
+
+
+@pytest.fixture
+def nights(workspace, api, monkeypatch):
+    with deployed(workspace, api, monkeypatch) as made:
+        yield made

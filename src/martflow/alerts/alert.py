@@ -44,7 +44,7 @@ class Origin:
         text = _lines(
             mention + escape(self._headline(alert)),
             detail and f"```{detail}```",
-            *(f"{words}:\n```{escape(command)}```" for words, command in _advice(alert)),
+            *(f"{escape(words)}:\n```{escape(command)}```" for words, command in _advice(alert)),
             escape(self._runbook(alert)),
             escape(self.link or ""),
         )

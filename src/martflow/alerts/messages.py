@@ -12,7 +12,7 @@ from martflow.planning.request import Request
 from martflow.project.calendar import date_spans
 from martflow.project.project import Project
 from martflow.reporting.advice import choices
-from martflow.reporting.commands import command_for
+from martflow.reporting.commands import command_for, fresh
 from martflow.reporting.summary import Entry, Summary
 
 ERRORS = "errors"
@@ -41,6 +41,10 @@ def failure(project: Project, outcome: Outcome, held_back: Sequence[str], run_da
     label, verb = project.label(node), "failed" if outcome.status == Status.FAILED else "is blocked"
     consequence = Entry(outcome, label, None, tuple(held_back)).consequence()
     advice = [("Once it is mended, run", command_for(resumed, names))]
+    if outcome.rollback_to:
+        advice = [("To forget that date, run", command_for(resumed, names))]
+    elif outcome.status == Status.BLOCKED:
+        advice = [("To build the missing dates, run", command_for(replace(fresh(resumed), repair=True), names))]
     if not outcome.kind.is_built:
         waived = replace(resumed, waive=[*resumed.waive, label], reason=resumed.reason or "waived from the alert")
         advice.append(("To let it pass instead", command_for(waived, names)))
@@ -66,9 +70,14 @@ def caution(project: Project, outcome: Outcome, run_date: date) -> Alert:
 def decision(summary: Summary, node: str) -> Alert:
     project, status = summary.project, summary.marts[node]
     headline = f"{_who(project, node)} needs a decision on {date_spans(status.undecided)}."
-    detail = "\n".join(status.faults + status.notes)
+    detail = "\n".join(status.faults + status.corrections)
     return Alert(
-        "warning", headline, detail, choices({node: status}, summary.fresh_request, project), node, project.owner(node)
+        "decision",
+        headline,
+        detail,
+        choices({node: status}, fresh(summary.request), project),
+        node,
+        project.owner(node),
     )
 
 

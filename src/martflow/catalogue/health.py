@@ -68,6 +68,7 @@ class Health:
     without_suite: list[Page]
     """Only their inputs are checked."""
     stale: list[tuple[Page, list[str]]]
+    rewritten: list[tuple[Page, list[str]]]
     deadlines: list[Strip]
 
     def deadline_count(self, *words: str) -> int:
@@ -93,6 +94,7 @@ def health_of(facts: Facts, pages: Mapping[str, Page]) -> Health:
         ),
         [page for page in marts if page.node in guarded and not page.validation],
         [(pages[node], each.faults) for node, each in facts.statuses.items() if each.missing or each.stale],
+        [(pages[node], each.corrections) for node, each in facts.statuses.items() if each.rewritten],
         sorted((strip for strip in deadlines if strip.cells), key=lambda strip: strip.rank),
     )
 

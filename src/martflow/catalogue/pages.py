@@ -11,6 +11,7 @@ from martflow.planning.outcomes import Status
 from martflow.project.nodes import suite_id
 from martflow.project.validations import Validation
 from martflow.record.recent import PastOutcome, deciding
+from martflow.reporting.status import MartStatus
 
 FOLDER = "tables"
 
@@ -100,7 +101,17 @@ def _badges(facts: Facts, node: str, validation: Validation | None) -> list[Badg
             yield _CHECKS.get(last.status)
         # With nothing built at all, "not built" on every row would say nothing.
         if (status := facts.statuses.get(node)) and (facts.latest or status.state != "unbuilt"):
-            yield _STATES[status.state]
-            yield Badge("Older SQL", "plain") if status.redefined or status.on_older_sql else None
+            yield from _state_badges(status)
 
     return sorted(filter(None, found()), key=lambda badge: _URGENCY.index(badge.tone))
+
+
+def _state_badges(status: MartStatus) -> Iterator[Badge]:
+    if status.state != "current" or not (status.rewritten or status.is_behind):
+        yield _STATES[status.state]
+    if status.rewritten:
+        yield Badge("Input rewritten", "warning")
+    if status.is_behind:
+        yield Badge("Behind a source", "plain")
+    if status.redefined or status.on_older_sql:
+        yield Badge("Older SQL", "plain")

@@ -73,6 +73,8 @@ class Outcome:
     missing_dates: tuple[date, ...] = ()
     """Those before the run date."""
     stale_dates: tuple[date, ...] = ()
+    rollback_to: date | None = None
+    """Set if it failed for holding a date in the future: the latest date that was meant."""
     proof: str | None = None
     """Of a table under `skip_unchanged`: what a later run needs in order to skip it."""
     saved: Saving | None = None

@@ -9,7 +9,7 @@ from martflow.problems import listed
 from martflow.project.calendar import date_spans
 from martflow.project.project import Project
 from martflow.reporting.commands import command_for
-from martflow.reporting.status import MartStatus, Way
+from martflow.reporting.status import DECISIONS, MartStatus, Way
 
 _MOST_MARTS = 10
 Advice = list[tuple[str, str]]
@@ -19,10 +19,10 @@ Advice = list[tuple[str, str]]
 def advice(marts: Mapping[str, MartStatus], request: Request, project: Project, comes_first: bool = True) -> Advice:
     """`request` gives the target and the selection."""
     repair, names = replace(request, repair=True), project.settings.names
-    if _dates(marts, "repair"):
+    found = choices(marts, request, project)
+    if _dates(marts, "repair") or (_dates(marts, "wait") and not found):
         # A repair may settle the others too, or change what they need, so they are advised once it has run.
         return [("To mend that" if comes_first else "Then, to mend the rest", command_for(repair, names))]
-    found = choices(marts, request, project)
     if _dates(marts, "redefined"):
         found.insert(0, ("To build those with older SQL again", command_for(replace(repair, redefined=True), names)))
     return found
@@ -30,7 +30,7 @@ def advice(marts: Mapping[str, MartStatus], request: Request, project: Project, 
 
 def choices(marts: Mapping[str, MartStatus], request: Request, project: Project) -> Advice:
     """For the dates that need a decision. They start from the highest mart, since settling it may settle the others."""
-    undecided = {node: each for node, each in marts.items() if each.ways.keys() - {"repair", "redefined"}}
+    undecided = {node: each for node, each in marts.items() if each.ways.keys() & DECISIONS}
     if not undecided:
         return []
     node, status = min(undecided.items(), key=lambda each: not each[1].faults)

@@ -3,9 +3,30 @@
 import json
 import re
 import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
+from martflow.planning.outcomes import Outcome
 from martflow.planning.request import Request
 from martflow.project.names import BACKFILLS, RECOVERY, Names
+
+
+def going_on(request: Request, causes: Collection[Outcome], lacking_parents: Sequence[str]) -> Request:
+    """What to ask for after these root causes. Resuming alone would meet a mistyped date again."""
+    resumed = request.resumed(lacking_parents)
+    meant = max((each.rollback_to for each in causes if each.rollback_to), default=None)
+    if meant is None:
+        return resumed
+    # No mart holds a later date than that one, unless it was mistyped, so the flag can roll back nothing else.
+    permissions = replace(resumed.permissions, allow_rollback=True)
+    return replace(resumed, first=meant, resume=meant == request.first, permissions=permissions)
+
+
+def fresh(request: Request) -> Request:
+    """One for the same target, from which advice is made."""
+    return Request(
+        root=request.root, target=request.target, is_deployed=request.is_deployed, project_dir=request.project_dir
+    )
 
 
 def command_for(request: Request, names: Names) -> str:

@@ -11,16 +11,22 @@ from martflow.run.state import Mend
 from martflow.state.verdicts import State
 
 
+def last_of_each(mends: Sequence[Mend]) -> list[Mend]:
+    """A second pass may try a date again."""
+    return list({(each.outcome.id, each.run_date): each for each in mends}.values())
+
+
 def mend_sentences(project: Project, mends: Sequence[Mend]) -> list[str]:
+    """What went badly comes first, since a long list is cut."""
     alike = defaultdict[tuple[str, bool, str], set[date]](set)
-    for mend in mends:
+    for mend in last_of_each(mends):
         outcome = mend.outcome
         if outcome.kind.is_built and outcome.status == Status.SUCCEEDED:
             alike[outcome.id, True, _why(project, mend)].add(mend.run_date)
         elif outcome.causes and (outcome.kind.is_built or outcome.is_root_cause):
             alike[outcome.id, False, outcome.message.partition("\n")[0]].add(mend.run_date)
     sentences = []
-    for (node, is_built, why), days in sorted(alike.items(), key=lambda each: not each[0][1]):
+    for (node, is_built, why), days in sorted(alike.items(), key=lambda each: each[0][1]):
         label, dates = project.label(node), date_spans(sorted(days))
         if is_built:
             sentences.append(f"Mended {dates} of {label}: {why}.")

@@ -8,6 +8,7 @@ from martflow.planning.plan import dated
 from martflow.problems import cut, readable
 from martflow.project.calendar import date_spans
 from martflow.project.project import Project
+from martflow.reporting.mends import last_of_each
 from martflow.run.state import Day, Run
 
 PROGRESS, SUMMARY, NODES = "martflow-progress", "martflow-summary", "martflow-nodes"
@@ -45,10 +46,29 @@ def node_rows(run: Run, has_ended: bool) -> list[dict[str, str]]:
             else:
                 state, cause = ("cancelled", "") if has_ended else busy.get(node, ("to come", ""))
             alike[node, state, "" if many and state in _UNEVENTFUL else cause].add(day.run_date)
-    return [
+    rows = [
         {"Node": project.label(node), "State": state}
         | ({"Dates": date_spans(sorted(days), most=len(days))} if many else {})
         | {"Cause or result": cause, "Owner": project.owner(node) or "", "File": _file_of(project, node)}
+        for (node, state, cause), days in sorted(alike.items(), key=lambda each: (_ORDER.index(each[0][1]), each[0]))
+    ]
+    return rows + _rows_of_past_dates(run)
+
+
+def _rows_of_past_dates(run: Run) -> list[dict[str, str]]:
+    project, alike = run.project, defaultdict[tuple[str, str, str], list[date]](list)
+    for day, outcome, _ in last_of_each(list(run.mends)):
+        if outcome.kind.is_built or outcome.is_root_cause:
+            cause = cut(outcome.message.partition("\n")[0], _LONGEST_RESULT) if outcome.causes else ""
+            alike[outcome.id, outcome.status.value, cause].append(day)
+    return [
+        {
+            "Node": f"{project.label(node)}, past dates",
+            "State": state,
+            "Cause or result": ": ".join(filter(None, [date_spans(sorted(days), most=len(days)), cause])),
+            "Owner": project.owner(node) or "",
+            "File": _file_of(project, node),
+        }
         for (node, state, cause), days in sorted(alike.items(), key=lambda each: (_ORDER.index(each[0][1]), each[0]))
     ]
 

@@ -62,7 +62,7 @@ def _wait_text(day: Day, waiting: Activity) -> str:
 
 def _way_on(summary: Summary) -> Iterator[str]:
     if summary.resume_command:
-        yield f"To go on from here, {'press Retry, or run' if summary.request.is_deployed else 'run'}:"
+        yield f"To go on from here, {'press Retry, or run' if summary.can_be_retried else 'run'}:"
         yield code(summary.resume_command)
 
 
@@ -94,8 +94,8 @@ def summary_page(summary: Summary) -> str:
 def _summary_blocks(summary: Summary) -> Iterator[str]:
     yield f"## {summary.request.title}: {summary.result} after {format_duration(summary.seconds)}"
     yield f"{summary.counts}." + (f" {describe_jobs(summary.jobs)}." if summary.jobs else "")
-    if summary.state:
-        yield text(summary.state)
+    if summary.out_of_date:
+        yield f"{text(summary.state)} The end of this page says which, and what to run."
     if savings := describe_savings(summary.outcomes):
         yield savings
     yield f"The artifact {NODES} is a searchable table of every node, with its state and cause."
@@ -122,11 +122,6 @@ def _summary_blocks(summary: Summary) -> Iterator[str]:
     yield from (f"### {heading}\n\n{bullets(items)}" for heading, items in lists.items() if items)
     if reads := [line for line, _ in sandbox_lines(summary.project, summary.standing)]:
         yield from ("### The sandbox", code("\n".join(reads)))
-    if mended := summary.mended:
-        yield from ("### Past dates", lines(mended))
-    if sentences := summary.out_of_date:
-        yield from ("### Out of date", lines(sentences))
-        yield from (f"{text(words)}:\n\n{code(command)}" for words, command in summary.remedies)
     if summary.request.has_many_dates:
         yield from _dates_of_marts(summary.project, summary.days)
     elif summary.root_causes:
@@ -144,6 +139,19 @@ def _summary_blocks(summary: Summary) -> Iterator[str]:
     if costliest := sorted(billed, key=lambda each: -sum(job.bytes_billed for job in each.outcome.jobs))[:10]:
         yield "### Highest cost"
         yield bullets((each.label, describe_jobs(each.outcome.jobs, with_ids=True)) for each in costliest)
+    yield from _state_blocks(summary)
+
+
+def _state_blocks(summary: Summary) -> Iterator[str]:
+    if mended := summary.mended:
+        yield from ("### Past dates", lines(mended))
+    if summary.state:
+        yield from ("### State", text(summary.state))
+    if sentences := summary.out_of_date:
+        yield lines(sentences)
+    if remedies := summary.remedies:
+        yield from _way_on(summary)
+        yield from (f"{text(words)}:\n\n{code(command)}" for words, command in remedies)
 
 
 def _affected_part(summary: Summary) -> Iterator[str]:

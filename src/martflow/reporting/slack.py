@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from martflow.planning.outcomes import describe_jobs, describe_savings
@@ -17,8 +17,7 @@ _MOST_OWNERS = 8
 _MOST_CAUSES = 8
 # Characters for each part. They add up to under 10,000, past which Slack may refuse a message of blocks.
 _ROOM_FOR_OWNERS, _ROOM_FOR_AN_OWNER, _ROOM_FOR_A_CAUSE = 3400, 2200, 130
-_ROOM_FOR_A_NOTE, _ROOM_FOR_GAPS, _ROOM_FOR_RESUME = 350, 800, 1000
-_ROOM_FOR_A_REMEDY = 200
+_ROOM_FOR_A_NOTE, _ROOM_FOR_MENDS, _ROOM_FOR_GAPS, _ROOM_FOR_COMMANDS = 350, 600, 800, 1300
 
 
 def escape(text: str, most: int = _SECTION_LIMIT) -> str:
@@ -46,7 +45,7 @@ def _causes(owner: str, lines: Sequence[str], room: int) -> dict[str, Any]:
 
 def _command(words: str, command: str) -> dict[str, Any]:
     """Verbatim, so that Slack makes no link or mention of anything in it."""
-    text = f"{words}:\n```{escape(command)}```"
+    text = f"{escape(words)}:\n```{escape(command)}```"
     return {"type": "section", "text": {"type": "mrkdwn", "text": text, "verbatim": True}}
 
 
@@ -55,14 +54,29 @@ def fits_a_code_block(command: str, most: int) -> bool:
     return len(escape(command)) < most and "```" not in command
 
 
-def _out_of_date(state: str, sentences: Sequence[str]) -> dict[str, Any]:
-    lines = [state]
-    for shown, sentence in enumerate(sentences):
-        if len(escape("\n".join([*lines, sentence]))) > _ROOM_FOR_GAPS - 50:
-            lines.append(f"martflow status has {len(sentences) - shown:,} more.")
+def _sentences(title: str, sentences: Sequence[str], room: int, more: str) -> dict[str, Any]:
+    """As many as fit. Only the first may be cut."""
+    lines = [title, *(cut(each, room // 2) for each in sentences[:1])]
+    for sentence in sentences[1:]:
+        if len(escape("\n".join([*lines, sentence]))) > room - 50:
+            lines.append(f"{more} has {len(sentences) - len(lines) + 1:,} more.")
             break
         lines.append(sentence)
-    return _section("\n".join(lines), _ROOM_FOR_GAPS)
+    return _section("\n".join(lines), room)
+
+
+def _commands(summary: Summary) -> Iterator[dict[str, Any]]:
+    """In the order to run them, so none follows one that is too long."""
+    retry = "press Retry in Prefect, or " if summary.can_be_retried else ""
+    resume = [(f"To resume, {retry}run", summary.resume_command)] if summary.resume_command else []
+    room = _ROOM_FOR_COMMANDS
+    for place, (words, command) in enumerate([*resume, *summary.remedies]):
+        room -= len(escape(words))
+        if not fits_a_code_block(command, room):
+            yield _section(f"The run's summary has the {'other commands' if place else 'command to run'}.", 100)
+            return
+        room -= len(escape(command))
+        yield _command(words, command)
 
 
 def summary_message(summary: Summary, link: str | None) -> dict[str, Any]:
@@ -97,15 +111,10 @@ def summary_message(summary: Summary, link: str | None) -> dict[str, Any]:
         _section(f"{name}: {listed(items, most=10)}", _ROOM_FOR_A_NOTE) for name, items in notes.items() if items
     ]
     if mended := summary.mended:
-        blocks.append(_section(f"Past dates: {listed(mended, most=5)}", _ROOM_FOR_A_NOTE))
-    sentences = summary.out_of_date
-    if summary.state or sentences:
-        blocks.append(_out_of_date(summary.state or "Out of date", sentences))
-        blocks += [_command(*each) for each in summary.remedies if fits_a_code_block(each[1], _ROOM_FOR_A_REMEDY)]
-    if resume := summary.resume_command:
-        words = f"To resume, {'press Retry in Prefect, or run' if summary.request.is_deployed else 'run'}"
-        elsewhere = _section(f"{words} the command in the run's summary.", _ROOM_FOR_RESUME)
-        blocks.append(_command(words, resume) if fits_a_code_block(resume, _ROOM_FOR_RESUME) else elsewhere)
+        blocks.append(_sentences("Past dates:", mended, _ROOM_FOR_MENDS, "The run's summary"))
+    if summary.state:
+        blocks.append(_sentences(summary.state, summary.out_of_date, _ROOM_FOR_GAPS, "martflow status"))
+    blocks += _commands(summary)
     if link:
         blocks.append(
             {

@@ -1,7 +1,7 @@
 """What is out of date, in a sentence for each reason."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
@@ -12,8 +12,9 @@ from martflow.project.project import Project
 from martflow.state.verdicts import Held, Hold, MartState, State, Verdict
 from martflow.state.wording import why_held, why_unwatched
 
-Way = Literal["repair", "redefined", "backfill", "restate", "refresh", "accept"]
-"""What settles a listed date."""
+Way = Literal["repair", "wait", "redefined", "backfill", "restate", "refresh", "accept"]
+"""What settles a listed date. One that waits is repaired once the dates that it reads are settled."""
+DECISIONS: tuple[Way, ...] = ("backfill", "restate", "refresh", "accept")
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,9 @@ def _status(project: Project, node: str, state: MartState, verdicts: Mapping[dat
     faults = sentences(_fault) + _grouped(label, ((words, each.run_date) for words, each in left if each.is_due))
     unbuilt = [f"{label} has not been built."] if state.latest is None and not faults else []
     older = _grouped(label, ((words, each.run_date) for words, each in left if each.state is State.CURRENT))
-    ways = _ways(project, node, verdicts, held)
+    ways = _ways(verdicts, held, state.waiting)
     unsettled = set(dates(lambda each: each.state is not State.CURRENT))
-    decided = {day for way, days in ways.items() if way not in ("repair", "redefined") for day in days}
+    decided = {day for way, days in ways.items() if way in DECISIONS for day in days}
     return MartStatus(
         label,
         "unbuilt" if state.latest is None else "stale" if faults else "current",
@@ -161,7 +162,7 @@ def _note(project: Project, node: str, verdict: Verdict) -> str | None:
 
 
 def _ways(
-    project: Project, node: str, verdicts: Mapping[date, Verdict], held: Mapping[date, tuple[Held, bool]]
+    verdicts: Mapping[date, Verdict], held: Mapping[date, tuple[Held, bool]], waiting: Collection[date]
 ) -> dict[Way, list[date]]:
     ways = defaultdict[Way, set[date]](set)
     for partition, verdict in verdicts.items():
@@ -169,8 +170,10 @@ def _ways(
             continue
         if verdict.keeps_old_keys:
             ways["refresh"].add(verdict.run_date)
+        elif partition not in held and verdict.is_due:
+            ways["wait" if partition in waiting else "repair"].add(verdict.run_date)
         elif partition not in held:
-            ways["repair" if verdict.is_due else "redefined"].add(verdict.run_date)
+            ways["redefined"].add(verdict.run_date)
         else:
             why, can_be_backfilled = held[partition]
             way: Way = "backfill" if can_be_backfilled else _WAYS.get(why.hold, "accept")

@@ -16,8 +16,8 @@ from martflow.project.graph import Graph
 from martflow.project.nodes import Kind
 from martflow.project.project import Project
 from martflow.project.selectors import select_nodes
-from martflow.reporting.advice import advice
-from martflow.reporting.commands import command_for
+from martflow.reporting.advice import Advice, advice
+from martflow.reporting.commands import command_for, fresh, going_on
 from martflow.reporting.critical_path import critical_path
 from martflow.reporting.mends import mend_sentences, mends_json
 from martflow.reporting.plan import cautions_of
@@ -85,6 +85,8 @@ class Summary:
     mends: Sequence[Mend] = ()
     watching: Sequence[Job] = ()
     """The jobs that told what has changed."""
+    was_cut_short: bool = False
+    """It was stopped, if only among its past dates."""
 
     @classmethod
     def of(cls, run: Run, days: Sequence[Day] = ()) -> "Summary":
@@ -109,6 +111,7 @@ class Summary:
             run.record_failure,
             list(run.mends),
             () if days else list(run.stored.charge.jobs),
+            was_cut_short=not days and run.stop.requested and run.standing is None,
         )
 
     @cached_property
@@ -129,7 +132,7 @@ class Summary:
     @cached_property
     def result(self) -> Literal["stopped", "failed", "succeeded"]:
         statuses = {outcome.status for outcome in self.outcomes}
-        if Status.CANCELLED in statuses:
+        if self.was_cut_short or Status.CANCELLED in statuses:
             return "stopped"
         has_errors = self.record_failure or any(day.plan.errors for day in self.days) or self._left_unrepaired
         return "failed" if has_errors or statuses & {Status.FAILED, Status.BLOCKED} else "succeeded"
@@ -193,8 +196,17 @@ class Summary:
     def resume_command(self) -> str | None:
         if self.flow_run_id is None or not (self.result == "stopped" or self.root_causes or self.stray_errors):
             return None
+        causes = [each.outcome for each in self.root_causes]
+        # A mart that is blocked by a missing date would be blocked again, so the remedy for that date comes first.
+        if causes and all(each.status == Status.BLOCKED for each in causes) and self._advice(comes_first=True):
+            return None
         lacking = {self.project.label(parent) for day in self.days for parent in day.plan.outside}
-        return command_for(self.request.resumed(sorted(lacking)), self.project.settings.names)
+        return command_for(going_on(self.request, causes, sorted(lacking)), self.project.settings.names)
+
+    @property
+    def can_be_retried(self) -> bool:
+        """Whether Prefect's Retry does as the command that resumes it would."""
+        return self.request.is_deployed and not any(each.outcome.rollback_to for each in self.root_causes)
 
     @cached_property
     def marts(self) -> dict[str, MartStatus]:
@@ -216,9 +228,16 @@ class Summary:
 
     @property
     def state(self) -> str:
-        """Such as "20 marts, all current." Empty if that cannot be told."""
-        if self.standing is None or self.standing.failure:
-            return ""
+        """Such as "20 marts, all current." Empty for `validate`."""
+        if self.standing is None:
+            is_a_run = self.flow_run_id or self.was_cut_short
+            return (
+                "The run did not get to its end, so `martflow status` must tell what is out of date."
+                if is_a_run
+                else ""
+            )
+        if self.standing.failure:
+            return f"What is out of date cannot be told: {self.standing.failure}"
         return state_line(statuses(self.project, self._states))
 
     @property
@@ -229,31 +248,23 @@ class Summary:
     def out_of_date(self) -> list[str]:
         """Sentences, those that call for a repair first."""
         older = [each.label for each in self.marts.values() if each.redefined or each.on_older_sql]
-        failure = self.standing.failure if self.standing else None
         return [
             *(sentence for each in self.marts.values() for sentence in each.faults),
             *(sentence for each in self.marts.values() for sentence in each.corrections),
             *(sentence for sentence, _ in self._changed_sources),
             *([f"Built in part or whole with older SQL: {listed(older, most=10)}."] if older else []),
-            *([f"What is out of date cannot be told: {failure}"] if failure else []),
         ]
 
-    @property
-    def fresh_request(self) -> Request:
-        """One for the same target, from which advice is made."""
-        asked = self.request
-        return Request(
-            root=asked.root, target=asked.target, is_deployed=asked.is_deployed, project_dir=asked.project_dir
-        )
+    def _advice(self, comes_first: bool) -> Advice:
+        return advice(self.marts, fresh(self.request), self.project, comes_first)
 
     @property
     def remedies(self) -> list[tuple[str, str]]:
         """For what is out of date: a few words each, and a command. They come after the one that resumes."""
         selectors = [each for _, selection in self._changed_sources for each in selection]
-        again = replace(self.fresh_request, first=self.request.first, select=selectors)
-        found = advice(self.marts, self.fresh_request, self.project, comes_first=not self.resume_command)
+        again = replace(fresh(self.request), first=self.request.first, select=selectors)
         return [
-            *found,
+            *self._advice(comes_first=not self.resume_command),
             *([("To build their readers again", command_for(again, self.project.settings.names))] if selectors else []),
         ]
 

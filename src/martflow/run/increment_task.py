@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime
+from datetime import date
 
 from martflow.planning.choice import Choice, choose
 from martflow.planning.outcomes import Outcome, Status
@@ -13,7 +13,7 @@ from martflow.project.calendar import date_spans
 from martflow.project.nodes import suite_id
 from martflow.run.column_order import order_flags
 from martflow.run.increment_build import DateToWrite, IncrementBuild, Written
-from martflow.run.mart_build import RollbackError, until_not_overtaken
+from martflow.run.mart_build import until_not_overtaken
 from martflow.run.mart_task import MartTask, Spans
 from martflow.run.renames import with_renames
 from martflow.run.work import Work, causes_of
@@ -80,10 +80,8 @@ class IncrementTask:
                 lambda: with_renames(work.warehouse, task.mart, build.describe(), work.run_date, run.stop), run.stop
             )
         decision = self._decide()
-        latest, today = decision.judge.latest, run.project.settings.latest_date(datetime.now(UTC))
-        is_allowed = task.ask.permissions.allow_rollback or task.mart.mode.is_partitioned
-        if task.tonight and latest and task.tonight <= today < latest and not is_allowed:
-            raise RollbackError(task.mart, latest, task.tonight)  # It holds a date that was mistyped.
+        if not task.mart.mode.is_partitioned:
+            task.refuse_a_mistyped_date(decision.judge.latest)
         return decision
 
     def _decide(self) -> Decision:

@@ -3,10 +3,12 @@
 Starting everything up front would park a thread in every wait for a parent, and one late source would starve the rest.
 """
 
+import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -15,7 +17,7 @@ from queue import SimpleQueue
 from typing import Protocol, TypeVar
 
 from martflow.planning.forecast import forecast
-from martflow.planning.outcomes import Outcome, Status
+from martflow.planning.outcomes import Outcome
 from martflow.planning.pacing import Pacer
 from martflow.planning.plan import Step
 from martflow.planning.planner import RunPlan
@@ -25,8 +27,8 @@ from martflow.planning.scheduler import Turn as Scheduled
 from martflow.problems import WarehouseError
 from martflow.run.guards import Guards
 from martflow.run.state import Run
-from martflow.run.steps import StepRun
-from martflow.run.work import Logger, causes_of
+from martflow.run.steps import StepRun, crash_of
+from martflow.run.work import Logger
 from martflow.warehouse.stop import StoppedError
 
 T = TypeVar("T")
@@ -128,14 +130,15 @@ class Loop:
             return
 
         def work(logger: Logger) -> Outcome:
-            own_turn = _Turn(self, step, logger)
-            self._outcomes[step.id] = StepRun(
-                self._run, self._planned, self._guards, step, turn.blocked_by, own_turn
-            ).carry_out()
+            self._outcomes[step.id] = self._step_run(turn, logger).carry_out()
             return self._outcomes[step.id]
 
         self._runner.start(self._task(step, work), lambda: self._inbox.put(partial(self._finish, turn)))
         self._unfinished.add(step.id)
+
+    def _step_run(self, turn: Scheduled, logger: Logger) -> StepRun:
+        own_turn = _Turn(self, turn.step, logger)
+        return StepRun(self._run, self._planned, self._guards, turn.step, turn.blocked_by, own_turn)
 
     def _task(self, step: Step, work: Callable[[Logger], Outcome]) -> Task:
         self._run.submitted += 1
@@ -146,7 +149,7 @@ class Loop:
         node, project = turn.step.id, self._run.project
         self._unfinished.remove(node)
         outcome = self._outcomes.pop(node, None)
-        causes = outcome.causes if outcome else self._crashed(turn.step)
+        causes = (outcome or self._step_run(turn, logging.getLogger(__name__)).crashed()).causes
         # In a backfill, a failure on one date holds back only the dates that read it, and each mart sees to that.
         is_by_date = project.keeps_history(node) or not turn.step.kind.is_built
         is_whole = outcome is None or turn.step.failure or turn.blocked_by
@@ -154,26 +157,11 @@ class Loop:
             causes = ()
         self._scheduled(self._scheduler.finish, node, turn.blocked_by or causes)
 
-    def _crashed(self, step: Step) -> tuple[str, ...]:
-        run, causes = self._run, list[str]()
-        ending = (
-            (Status.CANCELLED, "the run was stopped.")
-            if run.stop.requested
-            else (Status.FAILED, "its Prefect task crashed.")
-        )
-        for day in self._planned.dates.get(step.id) or [run.days[0].run_date]:
-            if (outcome := run.outcome(step.id, day)) is None:
-                run.report(day, outcome := Outcome(step.id, step.kind, *ending, ended_at=run.now()))
-            causes += causes_of(run, outcome, day) if run.request.has_many_dates else outcome.causes
-        return tuple(causes)
-
     def run_within(self, step: Step, work: Callable[[Logger], Outcome]) -> Outcome:
         self._runner.run_within(self._task(step, work))
         day = self._planned.ask.first
-        if self._run.outcome(step.id, day) is None:
-            self._crashed(step)
-        outcome = self._run.outcome(step.id, day)
-        assert outcome
+        if (outcome := self._run.outcome(step.id, day)) is None:
+            self._run.report(day, outcome := crash_of(self._run, step))
         return outcome
 
     def await_next_probe(self, node: str, poll: float, latest: float) -> None:
@@ -188,27 +176,28 @@ class Loop:
         stop.check()
 
     def side_by_side(self, action: Callable[[date], object], days: Iterable[date]) -> None:
-        pending, helpers = deque(days), list[threading.Thread]()
-        while pending and not self._run.stop.requested:
-            while len(pending) > 1 and self._scheduled(self._scheduler.lend):
-                helpers.append(
-                    threading.Thread(target=copy_context().run, args=(self._help, action, pending.popleft(), pending))
-                )
-                helpers[-1].start()
-            if day := _taken(pending):
-                action(day)
+        """However it ends, it first waits for the dates that are under way."""
+        pending, helpers = deque(days), list[Future[None]]()
+        with ThreadPoolExecutor(self._timing.slots) as pool:
+            try:
+                while not self._run.stop.requested and (day := _taken(pending)):
+                    for _ in range(len(pending)):
+                        if not self._scheduled(self._scheduler.lend):
+                            break
+                        helpers.append(pool.submit(copy_context().run, self._help, action, pending))
+                    action(day)
+            finally:
+                pending.clear()
         for helper in helpers:
-            helper.join()
+            helper.result()
 
-    def _help(self, action: Callable[[date], object], first: date, pending: deque[date]) -> None:
+    def _help(self, action: Callable[[date], object], pending: deque[date]) -> None:
         """It keeps its slot only while no other task wants one."""
-        day: date | None = first
         try:
-            while day and not self._run.stop.requested:
+            while not self._run.stop.requested and (day := _taken(pending)):
                 action(day)
-                day = None if self._scheduled(self._scheduler.is_wanted) else _taken(pending)
-        except StoppedError:
-            pass
+                if self._scheduled(self._scheduler.is_wanted):
+                    break
         finally:
             self._inbox.put(partial(self._scheduled, self._scheduler.take_back))
 

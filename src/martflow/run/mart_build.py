@@ -26,7 +26,8 @@ class SupersededError(Exception):
 
 
 class RollbackError(WarehouseError):
-    def __init__(self, mart: Mart, latest: date, run_date: date) -> None:
+    def __init__(self, mart: Mart, latest: date, run_date: date, meant: date | None = None) -> None:
+        self.meant = meant
         super().__init__(
             f"the table holds {latest}, and building {run_date} would roll it back. "
             "`martflow repair` fills in missing dates, and `martflow backfill` reloads past ones. "

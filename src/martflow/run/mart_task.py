@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import partial
 
 from martflow.planning.ask import Ask
@@ -15,7 +15,7 @@ from martflow.project.models import format_duration
 from martflow.project.nodes import suite_id
 from martflow.run.descriptions import with_inherited_descriptions
 from martflow.run.guards import Guards
-from martflow.run.mart_build import MartBuild, SupersededError
+from martflow.run.mart_build import MartBuild, RollbackError, SupersededError
 from martflow.run.past_query import PastQuery
 from martflow.run.renames import likely_renames
 from martflow.run.state import Run
@@ -152,6 +152,12 @@ class MartTask:
                 return work.ended(Status.SKIPPED, "a run that began later has published it, with other SQL.")
 
         return work.attempt(explained)
+
+    def refuse_a_mistyped_date(self, held: date | None) -> None:
+        """No night would ever get past it."""
+        today, tonight = self.run.project.settings.latest_date(datetime.now(UTC)), self.tonight
+        if tonight and held and tonight <= today < held and not self.ask.permissions.allow_rollback:
+            raise RollbackError(self.mart, held, tonight, meant=max(tonight, self.run.stored.started or tonight))
 
     def guard_newer_files(self, definition: str, loaded_at: int) -> None:
         own = self.run.stored.definitions.in_the_files(self.node)

@@ -17,6 +17,13 @@ from martflow.run.table_task import TableTask
 from martflow.run.work import Logger, Turn, Work, causes_of
 
 
+def crash_of(run: Run, step: Step) -> Outcome:
+    """For a task that has ended without an outcome."""
+    if run.stop.requested:
+        return Outcome(step.id, step.kind, Status.CANCELLED, "the run was stopped.", ended_at=run.now())
+    return Outcome(step.id, step.kind, Status.FAILED, "its Prefect task crashed.", ended_at=run.now())
+
+
 @dataclass(frozen=True)
 class StepRun:
     run: Run
@@ -45,6 +52,9 @@ class StepRun:
                 run.stored.forget(step.id)
                 run.survey.forget(step.id)
         return self._ended(failure)
+
+    def crashed(self) -> Outcome:
+        return self._ended(crash_of(self.run, self.step))
 
     def _work(self, day: date) -> Work:
         return Work(self.run, self.step.id, day, self.turn.logger)
@@ -80,9 +90,12 @@ class StepRun:
 
     def _ended(self, whole: Outcome | None) -> Outcome:
         """`whole` is how the step ended as a whole, if it did not get as far as its dates."""
-        run, node, first = self.run, self.step.id, self._dates[0]
+        run, node = self.run, self.step.id
         if not self._is_tonight and not run.request.has_many_dates:
             return self._second_pass_outcome(whole)
+        # A failure belongs to the first date that it has cut off.
+        left = [day for day in self._dates if run.outcome(node, day) is None]
+        first, whole = (left[0], whole) if left else (self._dates[0], None)
         is_expected = self._is_tonight or self.planned.dates.get(node) or (whole and whole.is_root_cause)
         for day in self._dates if is_expected else ():
             if run.outcome(node, day) is None:
@@ -123,21 +136,27 @@ class StepRun:
             report(self.turn.logger)
 
     def _with_mends(self, outcome: Outcome) -> Outcome:
-        mended = self._mended_dates() if self.step.kind.is_built else []
-        return replace(outcome, message=f"{outcome.message} It also built {date_spans(mended)}.") if mended else outcome
+        mended = self._mends(Status.SUCCEEDED) if self.step.kind.is_built else {}
+        return (
+            replace(outcome, message=f"{outcome.message} It also built {date_spans([*mended])}.") if mended else outcome
+        )
 
-    def _mended_dates(self) -> list[date]:
-        mends = (each for each in list(self.run.mends) if each.outcome.id == self.step.id)
-        return sorted({each.run_date for each in mends if each.outcome.status == Status.SUCCEEDED})
+    def _mends(self, *statuses: Status) -> dict[date, Outcome]:
+        last = {day: outcome for day, outcome, _ in list(self.run.mends) if outcome.id == self.step.id}
+        return {day: last[day] for day in sorted(last) if last[day].status in statuses}
 
     def _second_pass_outcome(self, whole: Outcome | None) -> Outcome:
         """A past date that cannot be built yet fails nothing."""
-        work, mended = self._work(self._dates[0]), self._mended_dates()
+        work = self._work(self._dates[0])
         if whole and whole.is_root_cause:
             self.run.report(self._dates[0], whole)
-        if mended:
-            return work.ended(Status.SUCCEEDED, f"built {date_spans(mended)}.")
-        return work.ended(Status.SKIPPED, whole.message if whole else "no past date could be built.")
+        if self.run.stop.requested:
+            return work.ended(Status.CANCELLED, "the run was stopped.")
+        mended, failed = self._mends(Status.SUCCEEDED), self._mends(Status.FAILED, Status.BLOCKED)
+        news = [f"built {date_spans([*mended])}."] if mended else []
+        if failed:
+            news.append(f"{date_spans([*failed])} could not be built: {failed[min(failed)].message}")
+        return work.ended(Status.SUCCEEDED if mended else Status.SKIPPED, " ".join(news) or "nothing to do.")
 
     def _of_all_dates(self, whole: Outcome | None, first: date) -> Outcome:
         run, node, work = self.run, self.step.id, self._work(date.min)

@@ -71,6 +71,7 @@ class TableTask:
 
     def _left_as_it_is(self, work: Work, held: Stamp) -> Outcome:
         task, project = self.task, self.task.run.project
+        task.refuse_a_mistyped_date(held.run_date)
         readers = project.graph.with_descendants([task.node]) & task.run.selected
         if task.tonight and not task.ask.resumes and not any(map(project.keeps_history, readers)):
             raise RollbackError(task.mart, held.run_date, work.run_date)

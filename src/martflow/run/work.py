@@ -11,6 +11,7 @@ from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.plan import Step, dated
 from martflow.planning.progress import Activity
 from martflow.problems import WarehouseError, listed
+from martflow.run.mart_build import RollbackError
 from martflow.run.state import Run
 from martflow.warehouse.protocol import Charge, Warehouse
 from martflow.warehouse.stop import StoppedError
@@ -74,7 +75,8 @@ class Work:
         if isinstance(error, StoppedError):
             return self.ended(Status.CANCELLED, "the run was stopped.")
         if isinstance(error, WarehouseError):
-            return self.ended(Status.FAILED, str(error))
+            meant = error.meant if isinstance(error, RollbackError) else None
+            return replace(self.ended(Status.FAILED, str(error)), rollback_to=meant)
         self.logger.exception("%s: unexpected error", self.label)
         return self.ended(Status.FAILED, f"unexpected {type(error).__name__}: {error}")
 

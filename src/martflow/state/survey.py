@@ -78,6 +78,11 @@ class Survey:
             unsettled=unsettled,
             on_older_sql=on_older_sql,
             holds=dict(_held(judge, holds)),
+            waiting={
+                partition
+                for partition, each in judge.verdicts.items()
+                if each.needs_a_build and judge.unsettled_inputs(partition, each.run_date)
+            },
             unwatched=unfollowed(judge.reads.all) if judge.mart.settings.restate != "never" else (),
         )
 

@@ -1,7 +1,7 @@
 """The states that a partition can be in, and the reasons for leaving one as it is."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from enum import Enum, IntEnum, StrEnum, auto
@@ -104,6 +104,8 @@ class MartState:
     """In a forecast: the days that the run will write."""
     holds: Mapping[date, tuple[Held, bool]] = field(default_factory=dict)
     """For each listed partition that martflow leaves alone: why, and whether a person's backfill would build it."""
+    waiting: Collection[date] = ()
+    """The listed partitions that cannot be built before a missing or stale day that they read."""
     unwatched: Sequence[str] = ()
     """The inputs whose rows @run_date picks in a way that cannot be followed."""
 

@@ -112,7 +112,8 @@ class Delivery:
             return
         if over == 1:
             whose = f" for {alert.owner}" if is_a_team else ""
-            rest = f"The rest are in the run's artifact {NODES}."
+            where = "`martflow status`" if alert.kind == "decision" else f"the run's artifact {NODES}"
+            rest = f"The rest are in {where}."
             headline = f"More than {settings.alerts.most_messages} messages of the kind {alert.kind}{whose}. {rest}"
             alert = Alert("folded", headline, owner=alert.owner if is_a_team else None)
         if channel in routes.addresses:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +23,9 @@ from martflow.planning.deadlines import DeadlineWatch, News, Notice, deadlines_o
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.progress import Activity
 from martflow.problems import CannotStartError
+from martflow.project.project import Project
 from martflow.project.settings import Settings, load_settings, names_around, project_root
+from martflow.reporting.commands import going_on
 from martflow.reporting.slack import summary_message
 from martflow.reporting.summary import Summary
 from martflow.run.state import Day, Run
@@ -119,6 +121,7 @@ def _end_crashes(announcer: Announcer, run: Run) -> None:
 def announce_outcomes(announcer: Announcer | None, run: Run) -> None:
     if announcer:
         run.listen(partial(_announce, announcer, is_on_call(run.project.settings, run.target)))
+        run.mend_listeners.append(lambda mend: _announce_success(announcer, run.project, mend.outcome, mend.run_date))
 
 
 def _announce(announcer: Announcer, on_call: bool, day: Day, change: Activity | Outcome) -> None:
@@ -126,17 +129,23 @@ def _announce(announcer: Announcer, on_call: bool, day: Day, change: Activity | 
         return
     project, node, run_date = day.project, change.id, day.run_date
     if change.is_root_cause:
-        resumed = day.run.request.resumed(sorted(map(project.label, day.plan.outside)))
+        resumed = going_on(day.run.request, [change], sorted(map(project.label, day.plan.outside)))
         cause = messages.failure(project, change, day.marts_below(node), run_date, resumed)
         if on_call:
             announcer.failed(cause)
         else:
             announcer.delivery.tell(cause.alert)
-    elif change.status in (Status.SUCCEEDED, Status.WAIVED) or change.saved:
+    else:
         if change.status == Status.WAIVED or change.has_warnings:
             announcer.delivery.tell(messages.caution(project, change, run_date))
-        how = f"{'was waived' if change.status == Status.WAIVED else 'succeeded'} for {run_date}"
-        announcer.mended(FAILURE, node, Mend(run_date, time.time(), messages.resolved(project, node, how)))
+        _announce_success(announcer, project, change, run_date)
+
+
+def _announce_success(announcer: Announcer, project: Project, outcome: Outcome, run_date: date) -> None:
+    """A past date counts too: a weekly mart that a later night has mended is in trouble no more."""
+    if outcome.status in (Status.SUCCEEDED, Status.WAIVED) or outcome.saved:
+        how = f"{'was waived' if outcome.status == Status.WAIVED else 'succeeded'} for {run_date}"
+        announcer.mended(FAILURE, outcome.id, Mend(run_date, time.time(), messages.resolved(project, outcome.id, how)))
 
 
 @contextmanager
