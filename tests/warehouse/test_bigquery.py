@@ -7,10 +7,10 @@ from unittest import mock
 import pytest
 from google.cloud import bigquery
 
-from martflow.planning.request import Permissions
 from martflow.problems import WarehouseError
+from martflow.run.increment_build import build_alone
 from martflow.run.mart_build import MartBuild
-from martflow.state.receipts import Flag, Stamp
+from martflow.state.receipts import Flag, OvertakenError, Stamp
 from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.catalog import STAMP_LABELS
 from martflow.warehouse.protocol import Charge
@@ -34,7 +34,7 @@ def build(folder, charge=None, stop=None, validate=None):
     project = folder.load()
     with folder.warehouse() as warehouse:
         mart, working = project.marts["shop-prod.marts.m"], warehouse.on_behalf_of(charge or Charge())
-        return MartBuild(working, project.settings, mart, DAY, Permissions(), stop or Stop(), validate).run()
+        return build_alone(MartBuild(working, mart, stop or Stop(), validate=validate), DAY)
 
 
 def test_a_mart_without_a_suite_is_one_job_with_the_analysts_text_labels_and_limits(folder, server):
@@ -59,7 +59,7 @@ def test_a_mart_without_a_suite_is_one_job_with_the_analysts_text_labels_and_lim
 
 
 def test_staged_rows_are_named_by_date_and_run_and_expire(folder, server):
-    build(folder, Charge("abcdef12-0000"), validate=lambda staged: None)
+    build(folder, Charge("abcdef12-0000"), validate=lambda *_: None)
     staging = next(iter(server.jobs.values()))["configuration"]["query"]["query"]
     inserted = re.search(
         r"CREATE OR REPLACE TABLE `shop-prod.martflow_staging.marts__m__20250310_abcdef12\w+` OPTIONS \(expiration_timestamp .*?\) AS ",
@@ -126,7 +126,7 @@ def test_retries_come_to_an_end(folder, server):
 
 @pytest.mark.parametrize("token", ["USING", "SELECT"])
 def test_an_error_points_at_the_analysts_own_line_and_column(folder, server, token):
-    build(folder, validate=lambda staged: None)
+    build(folder, validate=lambda *_: None)
     sent = next(iter(server.jobs.values()))["configuration"]["query"]["query"].splitlines()[1]
     server.job_endings = [
         {"reason": "invalidQuery", "message": f"Unrecognized name: id at [2:{sent.index(token) + 1}]"}
@@ -134,7 +134,7 @@ def test_an_error_points_at_the_analysts_own_line_and_column(folder, server, tok
     with pytest.raises(
         WarehouseError, match=f"^sql/m.sql:2:{SQL.splitlines()[1].index(token) + 1}: Unrecognized name: id$"
     ):
-        build(folder, validate=lambda staged: None)
+        build(folder, validate=lambda *_: None)
 
 
 def test_a_stop_or_a_time_out_cancels_the_job(folder, server):
@@ -222,7 +222,7 @@ def test_an_ordered_result_is_staged_before_it_is_clustered(folder, server, sql,
 def test_overwriting_a_later_date_that_was_published_meanwhile_is_not_silent(folder, server):
     later = {"martflow_mode": "table", "martflow_date": "2025-03-11"}
     server.after_job = lambda: server.tables["m"].update(labels=later)
-    with pytest.raises(WarehouseError, match="holds 2025-03-11"):
+    with pytest.raises(OvertakenError):
         build(folder)
     assert flags_of(server) == {Flag.WRITING}
 

@@ -97,7 +97,7 @@ def test_the_time_of_ingestion_can_date_a_source(bench):
 
 def test_a_view_may_leave_the_partition_filter_to_its_readers(bench):
     prepare(bench, "CREATE TABLE raw.t (day DATE) PARTITION BY day OPTIONS (require_partition_filter = TRUE)")
-    assert bench.build("v", "SELECT day FROM raw.t", "mode: view").rows is None
+    assert bench.build("v", "SELECT day FROM raw.t", "mode: view") is None
 
 
 def test_a_column_may_have_its_tables_name(bench):
@@ -190,7 +190,7 @@ def test_datasets_are_created_where_the_sources_are_and_a_lost_job_is_found_ther
 
     monkeypatch.setattr(bench.stand_in, "reply_to", lose_each_first_reply)
     with bench.folder.warehouse() as warehouse:
-        assert bench.build("m", warehouse=warehouse).rows == 1
+        assert bench.build("m", warehouse=warehouse) == 1
     assert {bench.admin.get_dataset(name).location for name in bench.datasets.values()} == {"asia-northeast1"}
 
 

@@ -9,15 +9,18 @@ from unittest import mock
 
 import pytest
 
-from martflow.planning.request import Permissions
 from martflow.problems import WarehouseError
-from martflow.run.mart_build import AlreadyAppliedError, MartBuild, PreviousDateMissingError
+from martflow.run.increment_build import IncrementBuild, build_alone
+from martflow.run.mart_build import MartBuild, until_not_overtaken
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName
+from martflow.state.receipts import OvertakenError
+from martflow.warehouse.ledger import read_ledger
 from martflow.warehouse.protocol import MissingTableError
 from martflow.warehouse.readiness import Probe
 from martflow.warehouse.stop import Stop
-from tests.helpers import DAY
+from tests.driver import Site
+from tests.helpers import DAY, on_both, on_both_in_ci
 
 PARTITION = "mode: partition\npartition_by: day\n"
 COUNTER = "SELECT IFNULL(MAX(n), 0) + 1 AS n FROM marts.m"
@@ -26,6 +29,12 @@ RUNNING = "SELECT @run_date AS day, IFNULL(MAX(total), 0) + 1 AS total FROM mart
 
 def march(day):
     return date(2025, 3, day)
+
+
+def night(bench, day, **asked):
+    """The outcome of the mart m in a whole run, whose task decides which dates it may write."""
+    site = Site(bench)
+    return site.run(march(day), **asked).days[0].outcomes[f"{site.prefix}m"]
 
 
 def passes(staged):
@@ -49,7 +58,7 @@ def test_a_table_is_replaced_whole_and_follows_its_columns(bench, validate):
         ("SELECT 'five' AS n", "*", [("five",)]),
     ]
     for sql, columns, rows in versions:
-        assert bench.build("m", sql, validate=validate).rows == len(rows)
+        assert bench.build("m", sql, validate=validate) == len(rows)
         assert bench.rows(f"SELECT {columns} FROM marts.m") == rows
 
 
@@ -85,17 +94,19 @@ def test_a_failed_or_rejected_build_leaves_the_previous_version(bench):
     assert bench.rows(f"SELECT n FROM `{raised.value.args[0].table}`") == [(2,)]
 
 
+@on_both
 def test_a_dated_table_is_not_rolled_back_without_leave(bench):
     bench.build("m", "SELECT @run_date AS d", day=march(10))
-    with pytest.raises(WarehouseError, match=r"holds 2025-03-10.*--allow-rollback"):
-        bench.build("m", day=march(9))
-    bench.build("m", day=march(9), allow_rollback=True)
+    refusal = night(bench, 9).message
+    assert "holds 2025-03-10" in refusal
+    assert "--allow-rollback" in refusal
+    night(bench, 9, allow_rollback=True)
     assert bench.rows("SELECT d FROM marts.m") == [(march(9),)]
-    bench.build("undated", "SELECT 1 AS n", day=march(10))
-    assert bench.build("undated", day=march(9)).rows == 1
+    bench.build("m", "SELECT 1 AS n", day=march(10))
+    assert night(bench, 9).rows == 1
 
 
-def test_a_mart_that_reads_itself_takes_in_each_date_once(bench):
+def test_a_mart_that_reads_itself_starts_from_no_rows_and_then_builds_on_its_own(bench):
     with pytest.raises(WarehouseError, match="reads itself, and has no table yet"):
         bench.build("m", COUNTER)
     with pytest.raises(RejectedError):
@@ -103,14 +114,21 @@ def test_a_mart_that_reads_itself_takes_in_each_date_once(bench):
     assert bench.warehouse.tables(bench.project, bench.dataset) == []
     bench.build("m", day=march(1))
     bench.build("m", day=march(2))
-    for day in (1, 2):
-        with pytest.raises(AlreadyAppliedError):
-            bench.build("m", day=march(day))
     assert bench.rows("SELECT n FROM marts.m") == [(2,)]
-    bench.build("m", day=march(2), reapply=True)
-    assert bench.rows("SELECT n FROM marts.m") == [(3,)]
     bench.build("m", day=march(1), full_refresh=True)
-    bench.build("m", day=march(2))
+    assert bench.rows("SELECT n FROM marts.m") == [(1,)]
+    assert bench.dates("m") == [march(1)]
+
+
+@on_both
+def test_a_mart_that_reads_itself_takes_in_each_date_once(bench):
+    bench.write("m", COUNTER, "columns: {n: INT64}")
+    assert [night(bench, day).status for day in (1, 2, 1, 2)] == ["succeeded", "succeeded", "skipped", "skipped"]
+    assert bench.rows("SELECT n FROM marts.m") == [(2,)]
+    night(bench, 2, reapply=True)
+    assert bench.rows("SELECT n FROM marts.m") == [(3,)]
+    night(bench, 1, full_refresh=True, select=["m"])
+    night(bench, 2)
     assert bench.rows("SELECT n FROM marts.m") == [(2,)]
 
 
@@ -125,29 +143,52 @@ def as_a_rival(bench):
             yield bench.warehouse
 
 
-def test_a_date_that_is_published_during_the_validation_of_an_earlier_one_is_not_rolled_back(bench):
-    bench.build("m", "SELECT @run_date AS day", day=march(1))
+@pytest.mark.parametrize(
+    ("sql", "settings", "rows"),
+    [("SELECT @run_date AS n", "", [(march(3),)]), (COUNTER, "columns: {n: INT64}", [(2,)])],
+    ids=["dated", "reads itself"],
+)
+def test_rows_that_a_rival_publishes_during_a_validation_are_not_overwritten(bench, sql, settings, rows):
+    bench.build("m", sql, settings, day=march(1))
 
     def let_a_rival_publish(staged):
         with as_a_rival(bench) as warehouse:
             bench.build("m", day=march(3), warehouse=warehouse)
 
-    with pytest.raises(WarehouseError, match="holds 2025-03-03"):
+    with pytest.raises(OvertakenError):
         bench.build("m", day=march(2), validate=let_a_rival_publish)
+    assert bench.rows("SELECT n FROM marts.m") == rows
+
+
+@contextmanager
+def overtaken(bench, kind, method, *days):
+    """Each time that a task has decided and is about to write, a rival run builds the next of these dates."""
+    write, pending = getattr(kind, method), list(days)
+
+    def after_a_rival(*arguments):
+        if pending:
+            with mock.patch.object(kind, method, write):
+                assert night(bench, pending.pop(0)).status == "succeeded"
+        return write(*arguments)
+
+    with mock.patch.object(kind, method, after_a_rival):
+        yield
+    assert pending == []
+
+
+@on_both
+def test_a_run_that_was_overtaken_by_a_later_date_does_not_roll_it_back(bench):
+    bench.build("m", "SELECT @run_date AS day", day=march(1))
+    with overtaken(bench, MartBuild, "replace_all", 3):
+        assert "holds 2025-03-03" in night(bench, 2).message
     assert bench.rows("SELECT day FROM marts.m") == [(march(3),)]
 
 
+@on_both_in_ci
 def test_a_run_that_was_overtaken_starts_over_and_applies_nothing_twice(bench):
     bench.build("m", COUNTER, "columns: {n: INT64}", day=march(1))
-    rivals = [march(3), march(2)]
-
-    def let_a_rival_publish(staged):
-        if rivals:
-            with as_a_rival(bench) as warehouse:
-                bench.build("m", day=rivals.pop(), warehouse=warehouse)
-
-    with pytest.raises(AlreadyAppliedError):
-        bench.build("m", day=march(3), validate=let_a_rival_publish)
+    with overtaken(bench, IncrementBuild, "write", 2, 3):
+        assert night(bench, 3).status == "skipped"
     assert bench.rows("SELECT n FROM marts.m") == [(3,)]
 
 
@@ -177,8 +218,12 @@ def test_a_window_of_timestamps_follows_the_projects_days_and_refuses_other_rows
 
 def test_dates_of_one_partition_mart_can_be_built_at_once(bench):
     bench.write("m", "SELECT @run_date AS day", PARTITION)
+
+    def build(day):
+        until_not_overtaken(lambda: bench.build("m", day=march(day)), Stop())
+
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda day: bench.build("m", day=march(day)), range(1, 7)))
+        list(pool.map(build, range(1, 7)))
     assert bench.rows("SELECT day FROM marts.m") == [(march(day),) for day in range(1, 7)]
 
 
@@ -195,9 +240,14 @@ def test_a_merge_updates_and_adds_by_key_and_refuses_a_bad_key(bench):
     for bad, expected in ((rows((4, "x"), (4, "y")), "1 duplicate value"), (rows(("NULL", "x")), "is NULL")):
         with pytest.raises(WarehouseError, match=expected):
             bench.build("m", bad, day=march(3))
-    with pytest.raises(WarehouseError, match="would roll it back"):
-        bench.build("m", rows((2, "b")), day=march(1))
     assert bench.rows("SELECT id, v FROM marts.m WHERE day > '2000-01-01'") == [(1, "a"), (2, "B"), (3, "c")]
+
+
+@on_both
+def test_an_earlier_date_of_a_merge_is_followed_by_the_later_ones(bench):
+    bench.write("m", "SELECT 1 AS id, @run_date AS day", "mode: merge\nunique_key: id")
+    assert [night(bench, day).status for day in (1, 2, 1)] == ["succeeded"] * 3
+    assert bench.rows("SELECT day FROM marts.m") == [(march(2),)]
 
 
 def test_a_merge_that_is_keyed_by_its_partitions_finds_old_rows_and_never_drops_several_for_one(bench):
@@ -240,15 +290,24 @@ def test_a_new_mode_or_partition_column_does_not_drop_history(bench):
     assert bench.rows("SELECT day FROM marts.m") == [(march(day),) for day in (1, 2, 3)]
 
 
-def test_a_running_total_has_no_holes_and_is_the_same_whenever_a_date_is_built(bench):
-    settings = PARTITION + "columns: {day: DATE, total: INT64}\n"
+def test_a_running_total_is_the_same_whenever_a_date_is_built(bench):
     for day in (1, 2, 2, 1):
-        bench.build("m", RUNNING, settings, day=march(day))
-    with pytest.raises(PreviousDateMissingError) as raised:
-        bench.build("m", day=march(5))
-    assert raised.value.missing == [march(3), march(4)]
-    bench.build("m", settings=settings + "require_previous_date: false", day=march(5))
-    assert bench.rows("SELECT * FROM marts.m") == [(march(1), 1), (march(2), 2), (march(5), 3)]
+        bench.build("m", RUNNING, PARTITION + "columns: {day: DATE, total: INT64}", day=march(day))
+    assert bench.rows("SELECT * FROM marts.m") == [(march(1), 1), (march(2), 2)]
+
+
+@on_both
+def test_a_running_total_has_no_holes(bench):
+    settings = PARTITION + "columns: {day: DATE, total: INT64}\n"
+    bench.build("m", RUNNING, settings, day=march(1))
+    night(bench, 3)
+    assert bench.rows("SELECT * FROM marts.m") == [(march(1), 1), (march(2), 2), (march(3), 3)]
+    # A night fills no gap that is older than catch_up_days.
+    assert night(bench, 20).missing_dates == tuple(map(march, range(4, 20)))
+    assert bench.dates("m") == [march(1), march(2), march(3)]
+    bench.write("m", settings=settings + "require_previous_date: false")
+    night(bench, 31)
+    assert bench.rows("SELECT total FROM marts.m WHERE day = '2025-03-31'") == [(18,)]
 
 
 @pytest.mark.parametrize(
@@ -310,28 +369,36 @@ def test_names_that_differ_only_in_where_the_dot_is_share_nothing(bench):
     names = [TableName(bench.project, *parts) for parts in ((f"{bench.dataset}__a", "b"), (bench.dataset, "a__b"))]
     bench.datasets["twin"] = names[0].dataset
 
-    def build(name, day, validate=None):
+    def mart(name):
         sql = f"SELECT IFNULL(MAX(n), 0) + 1 AS n FROM `{name}`"
-        mart = replace(counter, name=name, sql=sql, reads={name: counter.reads[counter.name]})
-        MartBuild(bench.warehouse, project.settings, mart, march(day), Permissions(), stop, validate).run()
+        return replace(counter, name=name, sql=sql, reads={name: counter.reads[counter.name]})
+
+    def build(name, day, validate=None):
+        build_alone(MartBuild(bench.warehouse, mart(name), stop, validate=validate), march(day))
+
+    def dates(name):
+        ledger = read_ledger(bench.warehouse, mart(name), name, bench.warehouse.describe(name, stop), stop)
+        return [each.day for each in ledger.history.receipts]
 
     shared = TableName(bench.project, project.settings.record_dataset, f"ledger_{bench.dataset}__a__b")
     with mock.patch("martflow.project.placement.Placement.ledgers", return_value=(shared, None)):
         build(names[0], 1)
+    assert dates(names[0]) == [1]
+    assert dates(names[1]) == []
     build(names[1], 1)
-    with pytest.raises(AlreadyAppliedError):
-        build(names[0], 1)
-    build(names[0], 2, validate=lambda staged: build(names[1], 2))
+    build(names[0], 2, validate=lambda *_: build(names[1], 2))
     build(names[1], 3)
-    with pytest.raises(AlreadyAppliedError):
-        build(names[0], 1)
+    assert dates(names[0]) == [1, 2]
+    assert dates(names[1]) == [1, 2, 3]
     build(names[0], 3)
     assert [bench.rows(f"SELECT n FROM `{name}`") for name in names] == [[(3,)], [(3,)]]
 
 
+@on_both_in_ci
 def test_a_rollback_clears_a_mistyped_future_date(bench):
     bench.build("m", "SELECT 1 AS id, @run_date AS day", "mode: merge\nunique_key: id", day=date(2952, 3, 4))
-    bench.build("m", day=march(4), allow_rollback=True)
-    bench.build("m", day=march(5))
+    assert "holds 2952-03-04" in night(bench, 4).message
+    night(bench, 4, allow_rollback=True)
+    night(bench, 5)
     assert bench.dates("m") == [march(4), march(5)]
     assert bench.rows("SELECT day FROM marts.m") == [(march(5),)]

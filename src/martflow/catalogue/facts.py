@@ -1,6 +1,6 @@
 """Everything that the site needs from the warehouse. It changes nothing there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,6 +39,7 @@ class Facts:
     tables: Mapping[str, TableInfo]
     """As the warehouse has them."""
     lineage: ColumnLineage
+    warnings: Sequence[str] = ()
 
     @property
     def due(self) -> date:
@@ -51,7 +52,8 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
     latest = record_of(project, warehouse, stop).latest_date(settings.latest_date(now))
     dates = _dates(latest, settings.run_date(now)) if latest else []
     past = _past(project, warehouse, dates) if dates else {}
-    marts = statuses(project, Survey(Stored(project, warehouse, target, stop)).states(project.marts))
+    stored = Stored(project, warehouse, target, stop)
+    marts = statuses(project, Survey(stored).states(project.marts))
 
     if settings.find_target(target).warehouse == "bigquery":
         tables = _described(project, warehouse, list(project.tables))
@@ -61,7 +63,8 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
         with LocalSources(project) as files:
             shapes = {node: files.shape_of(source.name) for node, source in project.sources.items()}
     lineage = ColumnLineage(project, lambda name: shapes.get(str(name), UNKNOWN))
-    return Facts(project, target, now.astimezone(settings.zone), latest, dates, past, marts, tables, lineage)
+    now = now.astimezone(settings.zone)
+    return Facts(project, target, now, latest, dates, past, marts, tables, lineage, stored.warnings())
 
 
 def _dates(latest: date, due: date) -> list[date]:

@@ -10,7 +10,7 @@ from martflow.catalogue.facts import gather
 from martflow.catalogue.folder import write_site
 from martflow.catalogue.site import site_files
 from martflow.cli.options import Json, ProjectDir, Target
-from martflow.cli.terminal import FAILED, OK, console, print_json, print_lines, print_problems
+from martflow.cli.terminal import FAILED, OK, console, print_json, print_lines, print_problems, print_warnings
 from martflow.orchestration.credentials import connect
 from martflow.problems import CannotStartError, WarehouseError, counted
 from martflow.project.files import state_folder
@@ -37,6 +37,7 @@ def command(
     write_site(folder, files)
 
     print_problems(output, project.problems)
+    print_warnings(output, facts.warnings)
     marts = counted(len(project.marts) - len(project.functions), "mart")
     record = f"its record through {facts.latest}" if facts.latest else "no record yet"
     print_lines(

@@ -8,7 +8,7 @@ import typer
 
 from martflow.cli.options import Json, ProjectDir, Target
 from martflow.cli.query import print_table
-from martflow.cli.terminal import OK, print_json
+from martflow.cli.terminal import OK, console, print_json, print_warnings
 from martflow.orchestration.credentials import connect
 from martflow.problems import CannotStartError, WarehouseError, cut, did_you_mean
 from martflow.project.nodes import suite_id, table_named
@@ -42,6 +42,7 @@ def command(
                 if table
                 else {"runs": record.runs(limit)}
             )
+            print_warnings(console(stderr=True), record.damaged())
     except WarehouseError as error:
         raise CannotStartError(f"the run record cannot be read: {error}") from None
     if table and not any(found.values()) and nodes[0] not in project.order.parents:

@@ -7,7 +7,7 @@ import typer
 from martflow.cli.options import AllowUncommitted, DryRun, Exclude, Json, ProjectDir, Reason, Select, Target, Waive
 from martflow.cli.running import carry_out
 from martflow.cli.status import opened
-from martflow.cli.terminal import OK, console, print_json, print_lines
+from martflow.cli.terminal import OK, console, print_json, print_lines, print_warnings
 from martflow.planning.request import Request
 from martflow.project.calendar import date_spans
 from martflow.run.accept import accept_dates
@@ -37,6 +37,7 @@ def command(
 def _accept(request: Request, dry_run: bool, as_json: bool) -> int:
     with opened(request.root, request.target, request.select, request.exclude) as (stored, selected):
         accepted = accept_dates(stored, selected, dry_run)
+        print_warnings(console(stderr=as_json), stored.warnings())
     verb = "would be" if dry_run else "is now"
     lines = [
         f"{stored.project.label(node)} {verb} taken as right for {date_spans(days)}." for node, days in accepted.items()

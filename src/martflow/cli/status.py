@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from martflow.cli.options import Exclude, Json, ProjectDir, Select, Target
-from martflow.cli.terminal import FAILED, OK, console, print_json, print_lines, print_problems
+from martflow.cli.terminal import FAILED, OK, console, print_json, print_lines, print_problems, print_warnings
 from martflow.orchestration.credentials import connect
 from martflow.planning.request import Request
 from martflow.problems import CannotStartError, WarehouseError, counted
@@ -32,9 +32,10 @@ def command(
         project = stored.project
         marts = statuses(project, Survey(stored).states(project.marts.keys() & selected))
         through = max(filter(None, map(stored.through, marts)), default=None)
+        warnings = stored.warnings()
     output, errors = console(stderr=as_json), project.problems_of(project.marts.keys() & selected)
     print_problems(output, errors)
-    print_lines(output, ((f"warning: {each}", "yellow") for each in stored.warnings))
+    print_warnings(output, warnings)
     for each in marts.values():
         print_lines(output, ((sentence, "yellow") for sentence in each.faults))
         print_lines(output, ((note, "dim") for note in each.notes))
@@ -50,7 +51,7 @@ def command(
         print_json(
             {
                 "marts": {node: each.to_json() for node, each in sorted(marts.items())},
-                "warnings": stored.warnings,
+                "warnings": warnings,
                 "errors": [each.to_json() for each in errors],
             }
         )

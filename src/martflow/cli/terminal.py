@@ -40,6 +40,11 @@ def print_problems(output: Console, errors: Iterable[Problem], warnings: Iterabl
     print_lines(output, ((str(error), "red") for error in errors))
 
 
+def print_warnings(output: Console, warnings: Iterable[str]) -> None:
+    """Those that have no place in a file."""
+    print_lines(output, ((f"warning: {each}", "yellow") for each in warnings))
+
+
 def print_json(document: object) -> None:
     text = json.dumps(jsonable(document), ensure_ascii=(sys.stdout.encoding or "").lower() != "utf-8", indent=2)
     print(_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text), flush=True)

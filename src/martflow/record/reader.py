@@ -5,7 +5,7 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,9 @@ from typing import Any
 from martflow.planning.outcomes import Status
 from martflow.planning.previous_runs import Attempt, PreviousRuns, Publish
 from martflow.planning.waivers import Waiver
-from martflow.problems import CannotStartError
+from martflow.problems import CannotStartError, counted
 from martflow.project.nodes import Kind
+from martflow.record.damage import damaged_column
 from martflow.record.tables import EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
@@ -24,6 +25,7 @@ from martflow.warehouse.stop import Stop
 
 _RECENT_BUILDS = 7
 _REMEMBERED_DATES = 400
+_MOST_DAMAGE_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,10 @@ class RecordReader:
     """The earliest date of the run that asks."""
     of_production: bool = False
     """In a sandbox, whether to read production's record. Bounds are always learned from that."""
-    damaged: set[str] = field(default_factory=set, compare=False)
-    """A sentence for each row that it has had to pass over."""
 
     @cached_property
     def production(self) -> "RecordReader":
-        return RecordReader(self.warehouse, self.stop, self.first, of_production=True, damaged=self.damaged)
+        return RecordReader(self.warehouse, self.stop, self.first, of_production=True)
 
     @cached_property
     def _since(self) -> date:
@@ -168,7 +168,7 @@ class RecordReader:
         """Read without a job. The columns are in the table's order."""
         fields = [Field("format_version", "INT64"), *columns]
         rows = self.warehouse.small_table(self._name(table), fields, self.stop) or ()
-        self._refuse_newer_formats(table, [row[0] for row in rows])
+        self._refuse_newer_formats(table, [row[0] or 0 for row in rows])
         return [row[1:] for row in rows]
 
     def _refuse_newer_formats(self, table: str, formats: Collection[int]) -> None:
@@ -177,18 +177,44 @@ class RecordReader:
             raise CannotStartError(f"{name} has rows of format {newest}, from a newer martflow. Upgrade this one.")
 
     def select(self, table: str, columns: str, rest: str, **parameters: Parameter) -> list[dict[str, Any]]:
-        """Of the remembered dates. The tables are partitioned by date, so older ones cost nothing."""
+        """Of the rows that are not damaged."""
+        if (remembered := self._remembered(table)) is None:
+            return []
+        source = f"(SELECT * FROM {remembered} WHERE {damaged_column(table)} IS NULL)"
+        query = Query(f"SELECT {columns}, format_version FROM {source} {rest}", parameters, str(self._name(table)))
+        rows = self.warehouse.query(query, self.stop).as_dicts()
+        self._refuse_newer_formats(table, [row.pop("format_version") for row in rows])
+        return rows
+
+    def damaged(self) -> list[str]:
+        """Names the latest rows that `select` passes over. One query asks all the tables."""
+        selects = [
+            f"SELECT '{table}' AS name, run_date, run_id, {damaged_column(table)} AS fault FROM {remembered}"
+            for table in FIELDS
+            if (remembered := self._remembered(table))
+        ]
+        sql = (
+            f"SELECT name, run_date, run_id, fault, COUNT(*) AS n FROM ({' UNION ALL '.join(selects)}) "
+            "WHERE fault IS NOT NULL GROUP BY name, run_date, run_id, fault "
+            f"ORDER BY run_date DESC, name, run_id, fault LIMIT {_MOST_DAMAGE_NAMED}"
+        )
+        rows = self.warehouse.query(Query(sql, path=str(self._name(RUNS))), self.stop).values if selects else ()
+        return [
+            f"{self._name(table)} has {counted(count, 'damaged row')} with the run_date {day or 'NULL'} and the run_id "
+            f"{run or 'NULL'}: the column {column} cannot be read. Such a row is passed over, and can be deleted."
+            for table, day, run, column, count in rows
+        ]
+
+    def _remembered(self, table: str) -> str | None:
+        """A subquery, or None if there is no such table. It is partitioned by date, so older dates cost nothing."""
         name = self._name(table)
         if (info := self.warehouse.describe(name, self.stop)) is None:
-            return []
+            return None
         # A table of an earlier format gets its new columns at its next write.
         lacking = "".join(
             f", CAST(NULL AS {each.type}) AS {each.name}"
             for each in FIELDS[table]
             if not find_field(info.fields, each.name)
         )
-        source = f"(SELECT *{lacking} FROM {quoted(name)} WHERE run_date >= {days.literal(self._since)})"
-        query = Query(f"SELECT {columns}, format_version FROM {source} {rest}", parameters, str(name))
-        rows = self.warehouse.query(query, self.stop).as_dicts()
-        self._refuse_newer_formats(table, [row.pop("format_version") for row in rows])
-        return rows
+        dates = f"run_date >= {days.literal(self._since)} OR run_date IS NULL"
+        return f"(SELECT *{lacking} FROM {quoted(name)} WHERE {dates})"

@@ -43,5 +43,8 @@ class _SandboxRecord(RecordReader):
             for day, by_node in super().attempts(first, last, nodes).items()
         }
 
+    def damaged(self) -> list[str]:
+        return [*super().damaged(), *self.production.damaged()]
+
     def latest_date(self, until: date) -> date | None:
         return super().latest_date(until) or self.production.latest_date(until)

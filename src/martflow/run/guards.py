@@ -70,8 +70,7 @@ class Guards:
         look = run.stored.looks.refresh(source, [watch]) if watch else None
         if watch is None or look is None:
             return [], 0
-        passed_at, days = run.stored.notes.get(node), look.series[watch.key].days
-        passed_at = passed_at if isinstance(passed_at, int) else 0
+        passed_at, days = run.stored.notes.get(node, int) or 0, look.series[watch.key].days
         last = (run.stored.through(source) or run.stored.started or date.min).toordinal()
         changed = (day for day, each in days.by_day.items() if each.rows and each.changed_at > passed_at)
         return [date.fromordinal(day) for day in sorted(changed) if days.oldest <= day <= last], look.at

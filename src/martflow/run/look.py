@@ -1,10 +1,9 @@
 """One look at an input: which of its days to read again, and the digests that result."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from martflow.sql.fields import find_field
 from martflow.sql.forms import DIGITS, Form
@@ -15,6 +14,8 @@ from martflow.warehouse.scans import EVERY_DAY, Ranges, Scan, ranges_of
 
 _KEPT_DAYS = 14
 """How long a watch outlives the SQL that wanted it, for the sake of the receipts that name it."""
+_StoredSeries = tuple[str, str, tuple[str, ...], int, int, int, list[tuple[int, int, int | None, int, int]]]
+StoredLook = tuple[str | None, int, int, int, list[tuple[int, str]], list[_StoredSeries]]
 
 
 class Series(NamedTuple):
@@ -48,16 +49,15 @@ class Look:
         return [self.version, self.since, self.at, self.hashed_from, list(self.marks.items()), series]
 
     @classmethod
-    def from_json(cls, stored: Any) -> "Look":
-        """One that cannot be read is as good as none."""
-        with suppress(TypeError, ValueError, IndexError):
-            version, since, at, hashed_from, marks, rows = stored
-            series = {}
-            for column, form, hashed, wanted_on, oldest, began, days in rows:
-                watch, by_day = Watch(column, form, tuple(hashed)), {each[0]: Day(*each[1:]) for each in days}
-                series[watch.key] = Series(watch, Days(by_day, oldest, began), wanted_on)
-            return cls(version, since, at, hashed_from, dict(marks), series)
-        return cls()
+    def from_json(cls, stored: StoredLook | None) -> "Look":
+        if stored is None:
+            return cls()
+        version, since, at, hashed_from, marks, rows = stored
+        series = {}
+        for column, form, hashed, wanted_on, oldest, began, days in rows:
+            watch, by_day = Watch(column, form, hashed), {each[0]: Day(*each[1:]) for each in days}
+            series[watch.key] = Series(watch, Days(by_day, oldest, began), wanted_on)
+        return cls(version, since, at, hashed_from, dict(marks), series)
 
 
 @dataclass(frozen=True)

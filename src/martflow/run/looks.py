@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from martflow.problems import WarehouseError
-from martflow.run.look import Focus, Look, Looking
+from martflow.run.look import Focus, Look, Looking, StoredLook
 from martflow.run.tables import Tables
 from martflow.run.watches import Watches
 from martflow.state.definitions import digest
@@ -70,7 +70,7 @@ class Looks:
         try:
             wanted = self.watches.of(node)
             if wanted and (fields := self._tables.fields(node)) is not None:
-                before = self._looks.get(node) or Look.from_json(self._notes.get(node))
+                before = self._looks.get(node) or Look.from_json(self._notes.get(node, StoredLook))
                 scan = Scan(self._tables.warehouse, self._tables.table(node), fields, None, self._tables.stop)
                 self._looks[node] = self._looked_at(node, scan, before, wanted)
             else:

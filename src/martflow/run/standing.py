@@ -50,11 +50,11 @@ def standing_of(stored: Stored, selected: Collection[str], left_alone: Collectio
         below = project.graph.with_descendants(project.marts.keys() & set(selected))
         states = survey.states(project.graph.with_ancestors(below) & project.marts.keys())
         changed = _changed_sources(survey, stored, left_alone)
+        return Standing(states, changed_sources=changed, warnings=stored.warnings())
     except StoppedError:
         return None
     except (WarehouseError, CannotStartError) as error:
         return Standing(failure=str(error))
-    return Standing(states, changed_sources=changed, warnings=stored.warnings)
 
 
 def _changed_sources(survey: Survey, stored: Stored, marts: Collection[str]) -> dict[str, list[str]]:

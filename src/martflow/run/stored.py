@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import cached_property, lru_cache
 
 from martflow.planning.deadlines import due_by_the_calendar
-from martflow.project.calendar import date_spans
 from martflow.project.project import Project
 from martflow.record.sandbox import record_of
 from martflow.run.look import Focus, focus_of
@@ -69,13 +67,12 @@ class Stored:
         watched = (*project.sources, *filter(project.keeps_history, project.marts))
         warehouse.expect_partitions(map(self.tables.table, watched))
 
-    @property
     def warnings(self) -> list[str]:
         label, failures = self.project.label, sorted(self.looks.failures.items())
         unseen = (
             f"{label(node)} cannot be watched, so late rows of it would go unseen: {why}" for node, why in failures
         )
-        return [*sorted(self.damaged), *sorted(self.record.damaged), *unseen]
+        return [*sorted(self.damaged | self.notes.damaged), *self.record.damaged(), *unseen]
 
     def forget(self, node: str) -> None:
         """Its table may have changed."""
@@ -86,9 +83,7 @@ class Stored:
     @cached_property
     def started(self) -> date | None:
         """The latest date for which a run has been started. One that is not due yet, as if mistyped, does not count."""
-        noted = None
-        with suppress(TypeError, ValueError):
-            noted = None if self.warehouse.placement.sandbox else date.fromisoformat(self.notes.get(_STARTED))
+        noted = None if self.warehouse.placement.sandbox else self.notes.get(_STARTED, date)
         return max(filter(None, [noted, self.record.latest_date(self.project.settings.run_date(now()))]), default=None)
 
     def start(self, day: date) -> None:
@@ -158,10 +153,7 @@ class Stored:
         present = {each: self.definitions.translated(node, each) for each in stored}
         if any(old != new for old, new in present.items()):
             receipts = {day: each._replace(definition=present[each.definition]) for day, each in receipts.items()}
-        if ledger.damaged:
-            self.damaged.add(
-                f"{ledger.table} has a receipt that cannot be read, for {date_spans(list(ledger.damaged))}."
-            )
+        self.damaged.update(ledger.warnings)
         history = replace(ledger.history, receipts=receipts)
         gone = gone_partitions(self.warehouse, mart, table, info, history, self.stop) if info else frozenset[date]()
         return replace(ledger, history=replace(history, gone=gone))

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from martflow.problems import WarehouseError
 
@@ -134,11 +134,6 @@ class Beginning(NamedTuple):
 
     def as_text(self) -> str:
         return json.dumps(self._asdict(), default=str)
-
-    @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> "Beginning":
-        since = date.fromisoformat(stored["since"]) if stored.get("since") else None
-        return cls(since, bool(stored.get("is_own")), stored.get("unit", ""), stored.get("at", 0))
 
 
 @dataclass(frozen=True)

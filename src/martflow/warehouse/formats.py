@@ -8,6 +8,7 @@ from then on nothing here is asked about it but its older definitions.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -24,7 +25,8 @@ from martflow.state.definitions import Definitions, digest
 from martflow.state.inputs import Inputs
 from martflow.state.partitions import owner_of, window_of
 from martflow.state.reads import How, Reads
-from martflow.state.receipts import UNTIMED, Mark, Receipt, Stamp, version_at
+from martflow.state.receipts import UNTIMED, Beginning, Mark, Receipt, Stamp, version_at
+from martflow.warehouse.stored_json import read_json
 
 _OFF_DATE_OR_AHEAD = frozenset("oh")
 _BASIS_LENGTH = 10
@@ -38,26 +40,52 @@ _CHANGE_FIELDS = (
 )
 
 
+@dataclass(frozen=True)
+class _EarlierHead:
+    since: date | None = None
+    is_own: bool = False
+    definition: str = ""
+
+
+@dataclass(frozen=True)
+class _EarlierReceipt:
+    read_at: int = 0
+    definition: str = ""
+    rows: int | None = 0
+    loaded_at: int = 0
+    off_date: tuple[str, ...] = ()
+    ahead: tuple[str, ...] = ()
+    lineage: str = ""
+
+
 class EarlierRows(NamedTuple):
     receipts: Mapping[date, Receipt]
     """By run date. Each `changed_at` is the version of its row."""
+    beginning: Beginning = Beginning()
+    damaged: Sequence[date | None] = ()
 
     @classmethod
-    def of(cls, head: Mapping[str, Any], rows: Sequence[tuple[date, int, object]]) -> "EarlierRows":
-        receipts = {}
-        for day, version, content in rows:
-            given = content if isinstance(content, dict) else {}
+    def of(cls, heads: Sequence[str | None], rows: Sequence[tuple[date, int, str]]) -> "EarlierRows":
+        """A damaged receipt is as good as none, which is what format 1 had."""
+        text = next(filter(None, heads), None)
+        stored_head = read_json(text, _EarlierHead)
+        head, receipts = stored_head or _EarlierHead(), {}
+        damaged: list[date | None] = [None] if text and not stored_head else []
+        for day, version, text in rows:
+            stored = read_json(text, _EarlierReceipt) if text else None
+            given = stored or _EarlierReceipt(rows=None)
+            damaged += [day] if not version or (text and not stored) else []
             receipts[day] = Receipt(
                 day.toordinal(),
-                read_at=given.get("read_at") or UNTIMED + version % UNTIMED,
-                changed_at=version,
-                definition=given.get("definition") or head.get("definition", ""),
-                rows=given.get("rows", 0 if given else None),
-                loaded_at=given.get("loaded_at", 0),
-                mark=Mark.STALE if given.get("off_date") or given.get("ahead") else "",
-                lineage=given.get("lineage", ""),
+                read_at=given.read_at or UNTIMED + version % UNTIMED,
+                changed_at=version or 1,
+                definition=given.definition or head.definition,
+                rows=given.rows,
+                loaded_at=given.loaded_at,
+                mark=Mark.STALE if given.off_date or given.ahead else "",
+                lineage=given.lineage,
             )
-        return cls(receipts)
+        return cls(receipts, Beginning(head.since, head.is_own), damaged)
 
 
 def receipts_by_partition(mart: Mart, earlier: EarlierRows) -> dict[date, Receipt]:

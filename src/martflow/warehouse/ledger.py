@@ -4,28 +4,38 @@ Receipts are committed with the mart's rows, so a kill cannot part the two. A le
 because BigQuery limits the statements on any one table. Its row without a date says how the mart began.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic_core import from_json
+from pydantic import Field
 
 from martflow.modes.grain import DAYS, MONTHS
 from martflow.modes.registry import stamps_history
-from martflow.project.calendar import date_range
+from martflow.project.calendar import date_range, date_spans
 from martflow.project.marts import Mart
 from martflow.sql import days
 from martflow.sql.fields import find_field
 from martflow.sql.names import TableName, quoted
 from martflow.state.partitions import oldest_kept, owner_of
-from martflow.state.receipts import Beginning, History, Receipt
+from martflow.state.receipts import UNTIMED, Beginning, Entry, History, Receipt
 from martflow.warehouse.formats import EarlierRows, receipts_by_partition
 from martflow.warehouse.protocol import LEDGER_FIELDS, LedgerChange, Query, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
+from martflow.warehouse.stored_json import read_json
 
 _Row = tuple[Any, ...]
+_Ordinal = Annotated[int, Field(ge=1, le=date.max.toordinal())]
+_StoredReceipt = tuple[_Ordinal, int, int, str, int | None, list[Entry] | None, list[Entry] | None, int, str, str]
+
+
+@dataclass(frozen=True)
+class _StoredBeginning:
+    since: date | None
+    is_own: bool
+    unit: str
+    at: int
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,16 @@ class Ledger:
     """Where its rows still are, until its first write copies them."""
     earlier: EarlierRows | None = None
     """What an earlier release wrote, from which `history` was made."""
-    damaged: Sequence[date] = ()
-    """The partitions whose receipts cannot be read. They count as having no digests."""
+    damaged: Sequence[date | None] = ()
+    """The dates of the rows that cannot be read."""
+
+    @property
+    def warnings(self) -> Iterator[str]:
+        remedy = "The mart's rows are taken as they are, and its next write mends the ledger."
+        if dates := [day for day in self.damaged if day]:
+            yield f"{self.former or self.table} has a damaged row for {date_spans(dates)}. {remedy}"
+        if None in self.damaged:
+            yield f"{self.former or self.table} has a damaged row without a date. {remedy}"
 
     def change(self, receipts: Mapping[date, Receipt], beginning: Beginning, guards_all: bool) -> LedgerChange:
         """Without `guards_all`, other runs may write other partitions meanwhile."""
@@ -85,39 +103,39 @@ def read_ledger(warehouse: Warehouse, mart: Mart, name: TableName, info: TableIn
 
 
 def _parsed(mart: Mart, ledger: Ledger, rows: Sequence[_Row]) -> Ledger:
-    dated = sorted(row for row in rows if row[0])
-    head = next((_json(text) for day, _, text in rows if day is None), None)
-    head = head if isinstance(head, dict) else {}
-    ledger = replace(ledger, version=max((version for _, version, _ in rows), default=0))
-    try:
-        contents = from_json(f"[{','.join(text or 'null' for _, _, text in dated)}]")  # Far quicker than one by one.
-    except ValueError:
-        contents = []
-    if len(contents) != len(dated):
-        contents = [_json(text) for _, _, text in dated]
-    beginning = Beginning.of(head)
-    if not beginning.unit and not any(isinstance(each, list) for each in contents):
-        earlier = EarlierRows.of(
-            head, [(day, version, each) for (day, version, _), each in zip(dated, contents, strict=True)]
-        )
-        return replace(ledger, history=History(receipts_by_partition(mart, earlier), beginning), earlier=earlier)
-    receipts, damaged = {}, []
+    dated = sorted((day, version or 0, text or "") for day, version, text in rows if day)
+    heads = [text for day, _, text in rows if day is None]
+    ledger = replace(ledger, version=max((version or 0 for _, version, _ in rows), default=0))
+    beginning = next(filter(None, (read_json(text, _StoredBeginning) for text in heads)), None)
+    if beginning is None and not any(text.startswith("[") for _, _, text in dated):
+        earlier = EarlierRows.of(heads, dated)
+        history = History(receipts_by_partition(mart, earlier), earlier.beginning)
+        return replace(ledger, history=history, earlier=earlier, damaged=earlier.damaged)
+    receipts, damaged = _receipts(mart, dated)
+    damaged += [None] if beginning is None or len(heads) > 1 else []
+    began = Beginning(**vars(beginning)) if beginning else Beginning()
+    if began.unit != unit_of(mart):
+        return replace(ledger, history=History(_regrouped(mart, receipts, began.unit), began), damaged=damaged)
+    versions = None if damaged else {day: version for day, version, _ in dated}
+    return replace(ledger, history=History(receipts, began), versions=versions, damaged=damaged)
+
+
+def _receipts(mart: Mart, dated: Sequence[tuple[date, int, str]]) -> tuple[dict[date, Receipt], list[date | None]]:
+    """With the partitions whose rows are damaged. Each of those keeps a receipt that has no digests."""
+    contents: Sequence[_StoredReceipt | None] | None
+    contents = read_json(f"[{','.join(text for _, _, text in dated)}]", list[_StoredReceipt])  # Far quicker.
+    if contents is None or len(contents) != len(dated):
+        contents = [read_json(text, _StoredReceipt) for _, _, text in dated]
+    receipts, damaged = {}, list[date | None]()
     for (day, version, _), content in zip(dated, contents, strict=True):
-        if isinstance(content, list) and len(content) == len(Receipt._fields):
+        if content:
             receipts[day] = Receipt._make(content)
         else:
-            receipts[day] = Receipt((owner_of(mart, day, dated[-1][0]) or day).toordinal(), version, version)
+            owner = owner_of(mart, day, dated[-1][0]) or day
+            receipts[day] = Receipt(owner.toordinal(), version or UNTIMED, version or 1)
+        if not (content and version):
             damaged.append(day)
-    if beginning.unit != unit_of(mart):
-        return replace(ledger, history=History(_regrouped(mart, receipts, beginning.unit), beginning), damaged=damaged)
-    versions = None if damaged else {day: version for day, version, _ in dated}
-    return replace(ledger, history=History(receipts, beginning), versions=versions, damaged=damaged)
-
-
-def _json(text: str | None) -> object:
-    with suppress(ValueError):
-        return from_json(text or "null")
-    return None
+    return receipts, damaged
 
 
 def _regrouped(mart: Mart, receipts: Mapping[date, Receipt], unit: str) -> dict[date, Receipt]:

@@ -5,22 +5,25 @@ Unlike a receipt, a note vouches for no rows. One that a kill loses is made agai
 
 import json
 import threading
-from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
-from pydantic_core import from_json
-
+from martflow.sql.names import TableName
 from martflow.state.receipts import version_after
 from martflow.warehouse.protocol import NOTE_FIELDS, Warehouse
 from martflow.warehouse.stop import Stop
+from martflow.warehouse.stored_json import read_json
 
 TABLE = "digests"
+T = TypeVar("T")
 
 
 class Notes:
     def __init__(self, warehouse: Warehouse, stop: Stop) -> None:
         self._warehouse, self._stop = warehouse, stop
+        self.damaged: set[str] = set()
+        """A sentence for each row that it has had to pass over."""
+        self._tables: dict[str | None, TableName] = {}
         self._unsaved: set[str] = set()
         self._lock, self._saving = threading.Lock(), threading.Lock()
 
@@ -29,17 +32,29 @@ class Notes:
         """A sandbox starts from production's."""
         placement, notes = self._warehouse.placement, dict[str, tuple[int, str]]()
         for table in dict.fromkeys([placement.production.record(TABLE), placement.record(TABLE)]):
-            rows = [each for each in self._warehouse.small_table(table, NOTE_FIELDS, self._stop) or () if all(each)]
-            notes |= {name: (version, content) for name, version, content in sorted(rows, key=lambda each: each[1])}
+            rows = self._warehouse.small_table(table, NOTE_FIELDS, self._stop) or ()
+            for name, version, content in sorted(rows, key=lambda each: each[1] or 0):
+                self._tables[name] = table
+                if name and version:
+                    notes[name] = (version, content or "")
+                else:
+                    self._pass_over(name)
         return notes
 
-    def get(self, name: str) -> Any:
-        """None if there is none, or it cannot be read."""
+    def get(self, name: str, shape: type[T]) -> T | None:
+        """None if there is none, or it is not of that shape."""
         with self._lock:
-            _, content = self._notes.get(name, (0, "null"))
-        with suppress(ValueError):
-            return from_json(content)
-        return None
+            if name not in self._notes:
+                return None
+            _, content = self._notes[name]
+        value = read_json(content, shape)
+        if value is None:
+            self._pass_over(name)
+        return value
+
+    def _pass_over(self, name: str | None) -> None:
+        remedy = "It is passed over until a run writes it again." if name else "It is passed over, and can be deleted."
+        self.damaged.add(f"{self._tables[name]} has a damaged row with the name {name or 'NULL'}. {remedy}")
 
     def set(self, name: str, value: object) -> None:
         content = json.dumps(value, separators=(",", ":"))

@@ -97,7 +97,7 @@ def _review_whole_run(announcer: Announcer, summary: Summary) -> None:
 def _ask_for_decisions(announcer: Announcer, run: Run, summary: Summary) -> None:
     """An owner hears of each such date once."""
     notes = run.stored.notes
-    told = notes.get(_TOLD) if isinstance(notes.get(_TOLD), dict) else {}
+    told = notes.get(_TOLD, dict[str, list[str]]) or {}
     for node, status in summary.marts.items():
         dates = [str(day) for day in status.undecided]
         if not set(dates) <= set(told.get(node, ())):

@@ -23,7 +23,7 @@ def prepare_ledger(jobs: Jobs, catalog: Catalog, change: LedgerChange, stop: Sto
         catalog.update(change.ledger, lambda each: add_columns(each, LEDGER_FIELDS), stop, ledger)
     if change.is_outdated:
         # Once the table is there and stamped, a kill would leave the old dates looking like its own.
-        forget = f"DELETE FROM {name} WHERE run_date IS NOT NULL AND version <= {change.expected_version}"
+        forget = f"DELETE FROM {name} WHERE run_date IS NOT NULL AND IFNULL(version, 0) <= {change.expected_version}"
         jobs.run(Statement(Query(forget, path=str(change.ledger))), stop)
 
 
@@ -40,7 +40,7 @@ def ledger_statement(change: LedgerChange) -> str:
         guarded = "run_date BETWEEN {} AND {}".format(*map(days.literal, change.guarded))
     version = (
         f"CASE WHEN IFNULL(MAX(IF({guarded}, version, NULL)), 0) = {change.expected_version} "
-        f"THEN GREATEST(MAX(version) + 1, {change.version}) ELSE ERROR('{OVERTAKEN}') END"
+        f"THEN GREATEST(IFNULL(MAX(version), 0) + 1, {change.version}) ELSE ERROR('{OVERTAKEN}') END"
     )
     beginning, replaced = "@beginning", "TRUE"
     if not change.replaces_all:

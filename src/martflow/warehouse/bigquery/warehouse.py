@@ -242,7 +242,8 @@ class BigQueryWarehouse:
         self._ensure(name, NOTE_FIELDS)
         sql = (
             f"MERGE INTO {quoted(name)} AS t USING ({_entries(NOTE_FIELDS)}) AS s ON t.name = s.name "
-            "WHEN MATCHED AND s.version > t.version THEN UPDATE SET version = s.version, content = s.content "
+            "WHEN MATCHED AND s.version > IFNULL(t.version, 0) "
+            "THEN UPDATE SET version = s.version, content = s.content "
             "WHEN NOT MATCHED THEN INSERT (name, version, content) VALUES (s.name, s.version, s.content)"
         )
         names = [each.name for each in NOTE_FIELDS]

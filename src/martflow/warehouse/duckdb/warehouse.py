@@ -272,7 +272,8 @@ class DuckDBWarehouse:
                 self.database.create(cursor, Entry(name, "TABLE"), f"SELECT unnest(NULL::{row_type}) WHERE false")
             cursor.begin()
             cursor.execute(f"INSERT INTO {table} SELECT unnest($1::JSON::{row_type}[], max_depth := 2)", [entries])
-            newer = f"SELECT 1 FROM {table} AS s WHERE s.name = t.name AND (s.version, s.rowid) > (t.version, t.rowid)"
+            is_newer = "(ifnull(s.version, 0), s.rowid) > (ifnull(t.version, 0), t.rowid)"
+            newer = f"SELECT 1 FROM {table} AS s WHERE s.name = t.name AND {is_newer}"
             cursor.execute(f"DELETE FROM {table} AS t WHERE EXISTS ({newer})")
             cursor.commit()
 
