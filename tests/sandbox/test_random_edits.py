@@ -1,15 +1,13 @@
 """Random graphs get random edits, some of them taken back. MARTFLOW_MODEL_SEEDS=0-199 runs those seeds."""
 
 import copy
-import os
 import random
 from datetime import timedelta
 
 import pytest
 
-from tests.helpers import commit_all
-from tests.model.estate import MONDAY, SOURCES, WITHOUT_HISTORY, clean_build, files_of, random_marts
-from tests.model.test_model import seeds
+from tests.helpers import asked_seeds, commit_all
+from tests.sandbox.estate import MONDAY, SOURCES, WITHOUT_HISTORY, clean_build, files_of, random_marts
 
 _SLOW = [
     pytest.param(*each, marks=pytest.mark.long)
@@ -17,7 +15,7 @@ _SLOW = [
 ]
 on_seeds = pytest.mark.parametrize(
     ("bench", "seed"),
-    seeds() if os.environ.get("MARTFLOW_MODEL_SEEDS") else [("duckdb", 0), *_SLOW],
+    asked_seeds() or [("duckdb", 0), *_SLOW],
     indirect=["bench"],
 )
 
