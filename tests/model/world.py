@@ -31,6 +31,8 @@ class World:
         self.today, self.asked, self._late = FIRST - timedelta(1), Asked(), []
         self._seen, self._is_staging, self._is_writing = {}, False, set()
         self._watch_writes(monkeypatch)
+        if self.is_local:
+            self._execute("", "SET threads = 1")  # The tables are tiny.
         settings = f"catch_up_days = {self.witness.catch_up_days}\nskip_unchanged = {str(seed % 3 == 0).lower()}\n"
         path = bench.folder.root / "pyproject.toml"
         path.write_text(path.read_text().replace("[tool.martflow]\n", f"[tool.martflow]\n{settings}"))
