@@ -41,7 +41,9 @@ KINDS = {
     "snapshot": Kind("partition", is_labelled=True),
     "month": Kind("partition", is_by_month=True),
     "days_of_month": Kind("partition", is_by_month=True),
-    "last_month": Kind("partition", is_by_month=True, settings="partition_window: [-1, -1]\nrun_on: [monday, {day: 1}]"),
+    "last_month": Kind(
+        "partition", is_by_month=True, settings="partition_window: [-1, -1]\nrun_on: [monday, {day: 1}]"
+    ),
     "latest": Kind("merge", (0, 0, 2), is_labelled=True, settings="unique_key: id"),
     "merged": Kind("merge", (0, 0, 2), settings="unique_key: [day, id]"),
     "tally": Kind("table", (0,), is_labelled=True, reads_itself=True),

@@ -134,7 +134,9 @@ class Witness:
             return None
         if lookups:
             return f"was built again unasked, with today's rows of {lookups}"
-        for read in (each for each in old.reading.reads if each.how == "dated" and not self._is_partitioned(each.input)):
+        for read in (
+            each for each in old.reading.reads if each.how == "dated" and not self._is_partitioned(each.input)
+        ):
             for day, (before, after) in self._changes(old, read).items():
                 if is_rewritten(before, after) and (day >= self.recent or len(after) < len(before)):
                     return f"was built again unasked, though {day} of {read.input} was rewritten"
@@ -324,4 +326,6 @@ class Witness:
 
     def _has_mixed_sql(self, mart):
         parts = self.oracle.parts(replace(mart, kind="daily"))[1:]
-        return any((basis := self.bases[each.name].get(WHOLE)) is None or basis.sql != self._sql(each) for each in parts)
+        return any(
+            (basis := self.bases[each.name].get(WHOLE)) is None or basis.sql != self._sql(each) for each in parts
+        )

@@ -41,7 +41,9 @@ class World:
         for mart in self.marts.values():
             self._write(mart)
         for source in self.sources:
-            self._load(source, [row for day in days_between(FIRST - timedelta(2), self.today) for row in self._new(day)])
+            self._load(
+                source, [row for day in days_between(FIRST - timedelta(2), self.today) for row in self._new(day)]
+            )
         self.change_the_lookup()
 
     # The loaders.
@@ -338,12 +340,16 @@ class World:
 
         def publishing(warehouse, staged, stamp, increment, stop):
             seen = self._seen.get((threading.get_ident(), staged.mart.name), self.witness.tables)
-            self._witnessed(staged.mart, stamp, increment, seen, lambda: publish(warehouse, staged, stamp, increment, stop))
+            self._witnessed(
+                staged.mart, stamp, increment, seen, lambda: publish(warehouse, staged, stamp, increment, stop)
+            )
 
         def building(warehouse, mart, stamp, held, stop):
             self._is_staging = True
             try:
-                return self._witnessed(mart, stamp, None, self.witness.tables, lambda: build(warehouse, mart, stamp, held, stop))
+                return self._witnessed(
+                    mart, stamp, None, self.witness.tables, lambda: build(warehouse, mart, stamp, held, stop)
+                )
             finally:
                 self._is_staging = False
 
@@ -375,7 +381,9 @@ class World:
         if info is None or increment is None:
             return bool(info and info.stamp and info.stamp.version == stamp.version)
         stored = read_ledger(warehouse, placed, placed.name, info, Stop()).history.receipts
-        return all(day in stored and stored[day].read_at == new.read_at for day, new in increment.change.receipts.items())
+        return all(
+            day in stored and stored[day].read_at == new.read_at for day, new in increment.change.receipts.items()
+        )
 
 
 _WITH_VALUES = ("--date", "--from", "--to", "--select", "--target")

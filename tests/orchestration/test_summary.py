@@ -158,7 +158,7 @@ def test_a_date_that_waits_for_a_decision_above_it_is_not_advised_a_repair(folde
 
 
 def test_an_owner_hears_once_of_a_date_that_needs_a_decision_and_again_only_for_a_new_one(nights):
-    rows = {day: 1 for day in range(1, 6)}
+    rows = dict.fromkeys(range(1, 6), 1)
     load(with_daily(nights.folder, "owner: growth"), *rows.items())
     nights.start("backfill", first_date="2025-03-01", last_date="2025-03-02", select=["daily"])
 

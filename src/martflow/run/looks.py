@@ -70,7 +70,7 @@ class Looks:
         try:
             wanted = self.watches.of(node)
             if wanted and (fields := self._tables.fields(node)) is not None:
-                before = self._looks.get(node) or Look.from_json(self._notes.get(node, StoredLook))
+                before = self._looks.get(node) or Look.from_json(self._notes.get(node, StoredLook))  # type: ignore[arg-type]
                 scan = Scan(self._tables.warehouse, self._tables.table(node), fields, None, self._tables.stop)
                 self._looks[node] = self._looked_at(node, scan, before, wanted)
             else:

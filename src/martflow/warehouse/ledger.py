@@ -125,7 +125,7 @@ def _receipts(mart: Mart, dated: Sequence[tuple[date, int, str]]) -> tuple[dict[
     contents: Sequence[_StoredReceipt | None] | None
     contents = read_json(f"[{','.join(text for _, _, text in dated)}]", list[_StoredReceipt])  # Far quicker.
     if contents is None or len(contents) != len(dated):
-        contents = [read_json(text, _StoredReceipt) for _, _, text in dated]
+        contents = [read_json(text, _StoredReceipt) for _, _, text in dated]  # type: ignore[arg-type]
     receipts, damaged = {}, list[date | None]()
     for (day, version, _), content in zip(dated, contents, strict=True):
         if content:
