@@ -21,12 +21,9 @@ def client_of(url):
 
 def test_the_manual_lists_every_private_name_of_a_dependency():
     source = "".join(file.read_text("utf-8") for file in (REPOSITORY / "src").rglob("*.py"))
-    used = set(re.findall(r"(?<!self)(?<!cls)\.(_[a-z]\w*[a-z])\b", source)) - {
-        "_replace",
-        "_exit",
-        "_charge",
-        "_select",
-    }
+    own = set(re.findall(r"(?:def |self\.)(_\w+)(?:\(| =|:)", source)) - {"_connection", "_http"}
+    standard = {"_replace", "_asdict", "_make", "_exit"}
+    used = set(re.findall(r"(?<!self)(?<!cls)\.(_[a-z]\w*[a-z])\b", source)) - own - standard
     listed = set(re.findall(r"`(_\w+)`", (REPOSITORY / "docs/architecture.md").read_text("utf-8")))
     assert "_http" in used
     assert used <= listed

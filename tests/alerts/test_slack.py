@@ -3,8 +3,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from martflow.planning.faults import Evidence
-from martflow.planning.staleness import Survey
 
 from martflow.alerts import messages, slack
 from martflow.alerts.alert import Alert, Origin
@@ -15,9 +13,7 @@ from martflow.project.nodes import Kind
 from martflow.reporting.slack import summary_message
 from martflow.reporting.summary import DayResult, Summary
 from martflow.run.standing import Standing
-from martflow.state.definitions import Definitions
-from martflow.state.inputs import Inputs
-from martflow.state.receipts import Holding
+from martflow.state.verdicts import MartState, State, Verdict
 from tests.helpers import DAY
 from tests.loopback import Loopback
 from tests.planning.stored import PARTITION
@@ -46,11 +42,9 @@ def test_a_mass_failure_fits_slacks_limits_and_mentions_nobody(folder):
 
 def with_gaps(summary):
     """Every mart lacks the day before."""
-    inputs = Inputs(summary.project)
-    survey = Survey(inputs, Definitions(inputs), Evidence(DAY))
-    for node in inputs.rank:
-        survey.add(node, Holding({DAY - timedelta(days=2): 1, DAY: 1}))
-    return replace(summary, standing=Standing(survey))
+    gap = DAY - timedelta(days=1)
+    state = MartState({gap: Verdict(gap, State.MISSING)}, latest=DAY)
+    return replace(summary, standing=Standing(dict.fromkeys(summary.project.marts, state)))
 
 
 def test_a_summary_stays_under_ten_thousand_characters_and_cuts_no_command(folder):

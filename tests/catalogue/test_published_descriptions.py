@@ -19,7 +19,9 @@ def test_every_kind_of_mart_publishes_what_it_gives_or_inherits_and_leaves_the_r
     def night(number, text):
         """The marts that ran a statement, and the edits of a description."""
         columns = f"{{id: {{description: {text}}}, day: {{description: {'日' * 1100}}}}}"
-        bench.folder.write({"sql/_sources.yml": f"raw.t: {{columns: {columns}}}", "sql/f.yml": f"description: {text}"})
+        bench.folder.write(
+            {"sql/_sources.yml": f"raw.t: {{ready: exists, columns: {columns}}}", "sql/f.yml": f"description: {text}"}
+        )
         sent.clear()
         bench.stand_in.statements.clear()
         assert [each.outcome.message for each in site.run(DAY + timedelta(days=number)).root_causes] == []

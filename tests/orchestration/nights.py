@@ -112,4 +112,4 @@ def deployed(workspace, api, monkeypatch):
     with Loopback() as receiver:
         growth = {"MARTFLOW_SLACK_WEBHOOK_URL_GROWTH": f"{receiver.url}/growth"}
         workspace.set_up(SLACK_URL=f"{receiver.url}/main", PAGER_KEY="key", PAGER_URL=f"{receiver.url}/pager", **growth)
-        yield Nights(workspace.deploy(schedules=[]), api, receiver)
+        yield Nights(workspace.pool().deploy(schedules=[]), api, receiver)

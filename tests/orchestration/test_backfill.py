@@ -6,8 +6,9 @@ import pytest
 
 from martflow.orchestration.credentials import connect
 from martflow.orchestration.server.command_run import Caller, run_flow
-from martflow.planning.request import Permissions, Request
+from martflow.planning.request import Request
 from martflow.reporting.summary import Summary
+from martflow.run.increment_build import build_alone
 from martflow.run.mart_build import MartBuild
 from martflow.run.prepare import prepare_run
 from martflow.run.signals import Signals
@@ -61,6 +62,10 @@ def backfill(folder, first, last, *options, select="raw.orders+"):
     )
 
 
+def without_catching_up(folder):
+    return folder.settings("catch_up_days = 0")
+
+
 def tables(folder):
     return {name: sorted(folder.rows(f"SELECT * FROM marts.{name}"), key=str) for name in MARTS}
 
@@ -102,10 +107,12 @@ def test_the_plan_says_what_runs_when_and_a_hole_is_blocked_until_it_is_filled(f
         "daily": ("in parallel", ["1", "2"]),
         "rolling": ("in parallel", ["1", "2", "3"]),
         "seen": ("once, before the range", ["4"]),
-        **dict.fromkeys(["total", "doubled", "latest", "late"], ("in order", ["1", "2", "3", "4"])),
+        "late": ("in parallel", ["1", "2", "3"]),
+        "doubled": ("in parallel", ["1", "2", "3", "4"]),
+        **dict.fromkeys(["total", "latest"], ("in order", ["1", "2", "3", "4"])),
         "report": ("once, after the range", ["4"]),
     }
-    result = folder.run(day=march(6))
+    result = without_catching_up(folder).run(day=march(6))
     assert (result.statuses["total"], result.nodes["doubled"]["blocked_by"]) == ("blocked", ["shop-prod.marts.total"])
     assert "marts.daily lacks 2025-03-05." in result.stderr
     assert result.nodes["daily"]["missing_dates"] == ["2025-03-05"]
@@ -129,28 +136,10 @@ def test_a_failed_date_holds_back_what_builds_on_it_and_resume_does_the_rest(fol
     ]
     assert nodes["total", "3"]["blocked_by"] == ["shop-prod.marts.daily@2025-03-02"]
     resumed = backfill(load(folder, {1: 1, 2: 10, 3: 1}), 1, 3, "--resume", select="+total")
-    assert resumed.code == 1  # marts.clean has already been done, from the old rows.
-    assert backfill(folder, 1, 3, select="+total").code == 0
+    assert resumed.code == 0
+    assert folder.rows("SELECT n FROM marts.total ORDER BY day") == [(4,), (27,), (30,)]
     again = backfill(folder, 1, 3, "--resume", select="+total")
     assert {node["status"] for run in again.json["runs"] for node in run["nodes"]} == {"skipped"}
-
-
-@pytest.mark.parametrize(
-    ("marts", "expected"),
-    [
-        (
-            {"clean": "SELECT * FROM raw.orders WHERE day = @run_date"},
-            "marts.clean uses @run_date and holds its latest date alone",
-        ),
-        (
-            {"doubled": "SELECT @run_date AS day, n FROM marts.middle", "middle": "FROM marts.daily"},
-            "marts.middle is built from marts with a history",
-        ),
-    ],
-)
-def test_a_plan_that_cannot_be_made_right_is_refused(folder, marts, expected):
-    result = backfill(with_marts(folder).marts(**marts), 1, 2)
-    assert (result.code, expected in result.stderr) == (2, True)
 
 
 @pytest.mark.slow
@@ -159,8 +148,7 @@ def test_a_mart_that_adds_to_its_own_rows_is_replayed_only_from_scratch(folder, 
         sums="SELECT IFNULL((SELECT n FROM marts.sums), 0) + SUM(n) AS n FROM raw.orders WHERE day = @run_date AND id = 0"
     )
     assert backfill(load(folder, {1: 1, 2: 2, 3: 4}).write({"sql/sums.yml": "columns: {n: INT64}"}), 1, 3).code == 0
-    assert "Add --exclude marts.sums+" in backfill(load(folder, {1: 1, 2: 20, 3: 4}), 2, 2).stderr
-    assert [backfill(folder, 2, 2, "--exclude", "marts.sums+").code, folder.cli("repair").code] == [0, 0]
+    assert backfill(load(folder, {1: 1, 2: 20, 3: 4}), 2, 2).code == 0
     assert folder.rows("SELECT n FROM marts.sums") == [(25,)]
     assert backfill(folder, 1, 1, "--full-refresh").code == 0
     assert folder.rows("SELECT n FROM marts.sums") == [(25,)]
@@ -168,7 +156,7 @@ def test_a_mart_that_adds_to_its_own_rows_is_replayed_only_from_scratch(folder, 
 
 def test_the_command_offered_for_a_hole_in_a_mart_that_adds_to_its_own_rows_fills_it(folder, api):
     folder.marts(m="SELECT IFNULL(MAX(n), 0) + EXTRACT(DAY FROM @run_date) AS n FROM marts.m")
-    folder.write({"sql/m.yml": "columns: {n: INT64}"}).run(day=march(1))
+    without_catching_up(folder).write({"sql/m.yml": "columns: {n: INT64}"}).run(day=march(1))
     command = folder.run(day=march(3)).stderr.partition("To mend that:\n  martflow ")[2].splitlines()[0]
     assert folder.cli(*command.split()).code == 0
     assert folder.rows("SELECT n FROM marts.m") == [(6,)]
@@ -185,7 +173,7 @@ def test_a_date_that_a_daily_run_adds_during_a_backfill_is_replayed_too(folder, 
         project = run.project
         for node in project.graph.parents_first():
             if node in project.marts and not node.endswith(("clean", "seen")):
-                MartBuild(run.warehouse, project.settings, project.marts[node], march(3), Permissions(), run.stop).run()
+                build_alone(MartBuild(run.warehouse, project.marts[node], run.stop), march(3))
         run_flow(run, Caller(signals, print))
     clean = load(with_marts(Folder(tmp_path / "clean")), {1: 50, 2: 1, 3: 1})
     backfill(clean, 1, 3)
@@ -238,15 +226,16 @@ def test_reloaded_days_are_validated_though_a_table_stands_between_and_waivers_h
 
 
 def test_dates_that_rest_on_a_rebuilt_one_are_reported_until_they_are_replayed(folder, api):
-    load(only(folder, "clean", "daily", "seen", "total"), dict.fromkeys(range(1, 5), 1))
+    load(only(without_catching_up(folder), "clean", "daily", "seen", "total"), dict.fromkeys(range(1, 5), 1))
     backfill(folder, 1, 3)
-    assert folder.run("--select", "total", day=march(1)).nodes["total"]["stale_dates"] == ["2025-03-02", "2025-03-03"]
-    assert "marts.total took in 2025-03-02 to 2025-03-03 before an earlier date" in folder.run(day=march(4)).stderr
+    rebuilt = load(folder, {1: 100, 2: 1, 3: 1, 4: 1}).run(day=march(1))
+    assert rebuilt.nodes["total"]["stale_dates"] == ["2025-03-02", "2025-03-03"]
+    assert "marts.total took in 2025-03-02 before an earlier date" in folder.run(day=march(4)).stderr
     backfill(folder, 2, 3, select="total+")
     assert folder.run(day=march(4)).nodes["total"]["stale_dates"] == []
 
 
-def test_the_plan_reaches_the_run_dates_that_hold_the_reloaded_days_and_names_its_risks(folder, api):
+def test_the_plan_names_the_dates_that_it_leaves_and_those_that_it_drops(folder, api):
     load(only(folder, "clean", "latest"), dict.fromkeys(range(1, 5), 1)).marts(
         lagging="SELECT DATE_SUB(@run_date, INTERVAL 1 DAY) AS day FROM raw.orders",
         snapshot="SELECT @run_date AS day, n FROM marts.latest",
@@ -254,8 +243,8 @@ def test_the_plan_reaches_the_run_dates_that_hold_the_reloaded_days_and_names_it
     ).write({"sql/lagging.yml": PARTITION + "partition_window: [-1, -1]", "sql/snapshot.yml": PARTITION})
     backfill(folder.write({"sql/weekly.yml": PARTITION + "run_on: monday"}), 1, 4)
     plan = backfill(folder, 2, 2, "--dry-run")
-    assert planned(plan, "lagging") == [2, 3]
-    assert "marts.snapshot may see them early" in plan.json["cautions"][0]
+    assert planned(plan, "lagging") == [2]
+    assert "marts.snapshot is left as it is for 2025-03-02" in plan.json["cautions"][0]
     assert (
         "marts.latest loses its dates from 2025-03-01" in backfill(folder, 2, 2, "--dry-run", "--full-refresh").stderr
     )
@@ -265,10 +254,11 @@ def test_the_plan_reaches_the_run_dates_that_hold_the_reloaded_days_and_names_it
 def test_a_mart_that_reads_all_earlier_days_is_rebuilt_to_its_latest_date_unless_its_settings_say_less(folder, api):
     folder.marts(ever="SELECT @run_date AS day, SUM(n) AS n FROM raw.orders WHERE day <= @run_date AND id = 0")
     backfill(load(folder, {1: 1, 2: 1, 3: 1}).write({"sql/ever.yml": PARTITION}), 1, 3)
-    assert "marts.ever reads days before its run date" in backfill(load(folder, {1: 5, 2: 1, 3: 1}), 1, 1).stderr
+    assert "marts.ever: 3 dates" in backfill(load(folder, {1: 5, 2: 1, 3: 1}), 1, 1).stderr
     assert folder.rows("SELECT n FROM marts.ever ORDER BY day") == [(5,), (6,), (7,)]
     folder.write({"sql/ever.yml": PARTITION + "look_back_days: 1"})
-    assert planned(backfill(folder, 1, 1, "--dry-run"), "ever") == [1, 2]
+    assert backfill(folder, 1, 3).code == 0
+    assert planned(backfill(load(folder, {1: 9, 2: 1, 3: 1}), 1, 1, "--dry-run"), "ever") == [1, 2]
 
 
 def test_a_backfill_learns_thresholds_date_by_date(folder, api):

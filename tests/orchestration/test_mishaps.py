@@ -53,8 +53,9 @@ def test_a_crashed_task_is_a_root_cause_and_holds_back_its_branch_alone(folder, 
     result = with_marts(folder).write({"expectations/marts/daily.yml": POSITIVE}).run(day=march(1))
     assert result.code == 1
     assert "cancelled" not in result.statuses.values()
-    assert result.nodes[short(crashed)]["message"] == "its Prefect task crashed."
-    assert [short(each) for each in result.nodes["below"]["blocked_by"]] == [short(crashed)]
+    # A suite's task runs within its mart's.
+    assert result.nodes["daily"]["message"] == "its Prefect task crashed."
+    assert [short(each) for each in result.nodes["below"]["blocked_by"]] == ["daily"]
     assert result.statuses["apart"] == "succeeded"
     assert api.flow_run(result.json["flow_run_id"])["state_type"] == "FAILED"
 

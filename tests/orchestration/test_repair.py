@@ -14,7 +14,7 @@ DAILY = "SELECT day, n FROM raw.s WHERE day = @run_date"
 
 @pytest.fixture
 def gapped(folder, api):
-    folder.marts(daily=DAILY, report="SELECT SUM(n) AS n FROM marts.daily")
+    folder.settings("catch_up_days = 0").marts(daily=DAILY, report="SELECT SUM(n) AS n FROM marts.daily")
     folder.write({"sql/daily.yml": PARTITION, "data/raw/s.csv": "day,n\n2025-03-01,1\n2025-03-02,10\n2025-03-03,100\n"})
     assert [folder.run(day=march(day)).code for day in (1, 3)] == [0, 0]
     return folder
@@ -61,7 +61,9 @@ def test_what_a_repair_cannot_build_is_told_until_a_person_accepts_it(folder, ap
     for day in (1, 3):
         folder.write({"data/raw/s.csv": f"n\n{day}\n"}).run(day=march(day))
     repair = folder.cli("repair")
-    assert (repair.code, pasted(folder, repair.stdout, "or will do").code, folder.cli("status").code) == (1, 0, 0)
+    assert repair.code == 1
+    assert folder.cli(*shlex.split(repair.stdout.splitlines()[-1])[1:]).code == 0
+    assert folder.cli("status").code == 0
     assert sorted(folder.rows("FROM marts.seen")) == [(1,), (3,)]
 
 

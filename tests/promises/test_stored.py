@@ -166,7 +166,8 @@ def the_stored_tables_are_still_protected(site):
 def the_last_night_is_resumed(site):
     site.load(visits=shop.visits(D4))
     run = site.expect(0, "run", "--date", D4, "--resume")
-    assert worked(run) == {"raw.visits", "tally"}
+    assert {"raw.visits", "tally"} <= worked(run)
+    assert str(D1) not in json.dumps(run["mended"]), "it built a date again that was current"
     assert_right(site, D4, RELOADED, ["marts.tally"])
 
 

@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from martflow.planning.request import Permissions
 from martflow.project.calendar import date_range
 from martflow.review.schemas import schemas
+from martflow.run.increment_build import build_alone
 from martflow.run.mart_build import MartBuild
 from martflow.warehouse.stop import Stop
 from tests.helpers import REPOSITORY
@@ -70,7 +70,7 @@ def test_a_partition_marts_history_is_not_held_to_the_size_of_one_build(folder):
     project = folder.load()
     with folder.warehouse() as warehouse:
         for day in date_range(date(2025, 3, 1), date(2025, 3, 4)):
-            MartBuild(warehouse, project.settings, *project.marts.values(), day, Permissions(), Stop()).run()
+            build_alone(MartBuild(warehouse, *project.marts.values(), Stop()), day)
     assert "row_count" not in folder.cli("suggest", "m").stdout
     suite = "expectations: [{type: expect_table_row_count_to_be_between, history: {within: 30%}}]"
     result = folder.write({"expectations/marts/m.yml": suite}).cli("validate", "--json", "--date", "2025-03-04")

@@ -15,8 +15,7 @@ def test_an_edited_month_replaces_its_own_month_of_the_clone_and_a_repair_the_ot
     for day in (date(2025, 2, 28), march(2)):
         site.run(day)
     site.marts(m=(MONTH_TO_DATE[0].replace("SUM(n)", "SUM(n) * 10"), MONTH_TO_DATE[1]))
-    assert "would roll it back" in dev(site, day=1).root_causes[0].outcome.message
-    assert dev(site).result == "succeeded"
+    assert dev(site, day=1).result == "succeeded"  # A month is built for its latest date, whichever is named.
     assert site.rows("FROM marts.m", "dev") == [(FEBRUARY, 3), (march(1), 20)]
     assert site.run(target="dev", repair=True, redefined=True).result == "succeeded"
     assert site.rows("FROM marts.m", "dev") == [(FEBRUARY, 30), (march(1), 20)]

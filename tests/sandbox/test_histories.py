@@ -51,7 +51,8 @@ def test_the_run_says_what_a_date_that_production_has_taken_in_cannot_show(site)
     load(site.marts(total=tally, latest=LATEST), {1: 1, 2: 2})
     nights(site, 1, 2)
     text = said(dev(site.marts(total=times_ten(tally), latest=times_ten(LATEST))))
-    assert "total was not tried, and its readers got production's rows" in text
+    assert numbers(site, "total") == [30]
+    assert "total began with" not in text
     assert "latest began with the rows that production had written for 2025-03-02" in text
     assert "martflow repair --target dev --redefined" in text
     assert site.run(target="dev", repair=True, redefined=True).result == "succeeded"
@@ -118,7 +119,7 @@ def test_accepting_a_date_in_a_sandbox_holds_there_alone(site):
         ledger = qualified(warehouse.placement.ledgers(project.marts[f"{site.prefix}total"].name)[0])
         with warehouse.database.cursor(Stop()) as cursor:
             cursor.execute(f"UPDATE {ledger} SET receipt = NULL WHERE run_date IS NULL")
-    assert site.status("dev")["total"].is_beyond_repair
+    assert site.status("dev")["total"].ways == {"refresh": [march(2)]}
     with mock.patch("martflow.cli.status.connect", site.connect):
         assert site.folder.cli("repair", "--accept", "--target", "dev").code == 0
     assert (site.status("dev")["total"].missing, site.status()["total"].missing) == ([], [march(2)])

@@ -9,7 +9,7 @@ from google.cloud import bigquery
 
 from martflow.problems import WarehouseError
 from martflow.run.increment_build import build_alone
-from martflow.run.mart_build import MartBuild
+from martflow.run.mart_build import MartBuild, until_not_overtaken
 from martflow.state.receipts import Flag, OvertakenError, Stamp
 from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.catalog import STAMP_LABELS
@@ -255,5 +255,5 @@ def test_a_write_waits_for_the_job_that_a_killed_run_left_going(folder, server, 
         left["status"] = {"state": "DONE"}
 
     monkeypatch.setattr(Stop, "sleep", let_it_end)
-    build(folder)
+    until_not_overtaken(lambda: build(folder), Stop())
     assert (jobs_meanwhile[0], len(server.jobs), Flag.WRITING in flags_of(server)) == (1, 2, False)

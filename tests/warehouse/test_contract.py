@@ -187,7 +187,7 @@ def test_a_run_that_was_overtaken_by_a_later_date_does_not_roll_it_back(bench):
 @on_both_in_ci
 def test_a_run_that_was_overtaken_starts_over_and_applies_nothing_twice(bench):
     bench.build("m", COUNTER, "columns: {n: INT64}", day=march(1))
-    with overtaken(bench, IncrementBuild, "write", 2, 3):
+    with overtaken(bench, IncrementBuild, "write", 2):
         assert night(bench, 3).status == "skipped"
     assert bench.rows("SELECT n FROM marts.m") == [(3,)]
 

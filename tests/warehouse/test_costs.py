@@ -93,7 +93,7 @@ def test_the_record_is_read_by_date_and_once_however_many_suites_learn(site):
     reads = [each.sql for each in statements if re.search(r"FROM `\S+record_\.", each.sql)]
     assert all(re.search(r"record_\.\w+` WHERE run_date >= DATE '202", sql) for sql in reads)
     assert sum("observed_value" in sql for sql in reads) == 1
-    assert len(reads) == 6  # Before the run 1, for the three suites 3, and after it 2.
+    assert len(reads) == 5  # Before the run 1, for the three suites 3, and after it 1.
     assert sum(each.labels.get("mart", "").startswith("suite") for each in statements) == 3
 
 
@@ -131,6 +131,6 @@ def test_a_backfills_plan_counts_what_a_merge_reads_of_its_own_table(site):
     with prepare_run(
         Request(root=site.folder.root, first=DAY, last=NEXT, select=["raw.t+"]), site.connect, Stop()
     ) as run:
-        assert len(estimated_bytes(run, run.passes[0].plan.timetable)) == 3
+        assert len(estimated_bytes(run)) == 3
     own = sorted(re.sub(r"`|shop-prod\.\w+\.| AS t.*", "", sql) for sql in site.bench.stand_in.dry_runs if sql != TODAY)
     assert own == ["SELECT t.day, t.id, t.n FROM whole", "SELECT t.id FROM keys"]

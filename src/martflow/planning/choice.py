@@ -69,13 +69,12 @@ class _Chooser:
 
     def _is_still_to_do(self, partition: date, verdict: Verdict) -> bool:
         ask, receipt = self._ask, self._judge.receipts.get(partition)
-        if receipt is None or ask.permissions.reapply or verdict.needs_a_build:
+        if receipt is None or verdict.needs_a_build:
             return True
+        is_asked = not ask.resumes or receipt.read_at < ask.began or (self._judge.node, verdict.run_date) in ask.again
         if self._mart.mode.takes_each_date_once:
-            return False
-        if not ask.resumes or receipt.read_at < ask.began or (self._judge.node, verdict.run_date) in ask.again:
-            return True
-        return self._has_newer_lookups(receipt)
+            return is_asked and ask.permissions.reapply
+        return is_asked or self._has_newer_lookups(receipt)
 
     def _has_newer_lookups(self, receipt: Receipt) -> bool:
         """A resumed run follows the marts that it has built since. It follows a source only if it is told to."""

@@ -60,7 +60,7 @@ class Planner:
         skipped = off_duty(project, self.selected, day)
         working, waivers = set(self.selected) - skipped.keys(), dict[str, str]()
         if ask.resumes:
-            ask = replace(ask, again={(node, day) for node in working if self._is_to_redo(node)})
+            ask = replace(ask, again={*ask.again, *((node, day) for node in working if self._is_to_redo(node))})
             ask, forecast = forecast_of(self.facts, working, ask)
             skipped |= dict.fromkeys(self._done(working, forecast), f"it has already succeeded for {day}.")
             attempts = self.previous.attempts

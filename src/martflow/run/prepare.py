@@ -121,6 +121,9 @@ def _plan(stored: Stored, request: Request, selected: set[str]) -> tuple[Planner
         nodes = unselected_parents(project, selected) | (selected if request.resume else set())
         attempts = record.attempts(ask.first, ask.first, nodes) if nodes else {}
         previous = replace(previous, attempts=attempts.get(ask.first, {}))
+    if ask.in_a_sandbox and ask.resumes:  # A mart that is current in production has not been tried here for that.
+        untried = (node for node in project.marts.keys() & selected if not stored.is_in_the_sandbox(node))
+        ask = replace(ask, again={(node, ask.first) for node in untried})
     planner = Planner(stored, request, selected, previous, exists, partial(_looks_at_the_date, stored))
     return planner, planner.many_dates(ask, selected) if request.has_many_dates else planner.night(ask)
 

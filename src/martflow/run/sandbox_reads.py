@@ -75,6 +75,8 @@ def _cautions(run: Run, outcomes: Sequence[tuple[date, Outcome]]) -> Iterator[st
             )
             yield f"{mart.label} was not tried, and its readers got production's rows: {why}"
         elif outcome.status == Status.SUCCEEDED and was_cloned and mart.mode.shape is Shape.CUMULATIVE:
+            if mart.mode.takes_each_date_once:
+                continue  # It was built again from no rows.
             yield (
                 f"{mart.label} began with the rows that production had written for {day}. "
                 "Those that its query no longer gives are still there."

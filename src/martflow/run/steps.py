@@ -32,6 +32,7 @@ class StepRun:
     step: Step
     blocked_by: Sequence[str]
     turn: Turn
+    has_a_task: bool = True
 
     def carry_out(self) -> Outcome:
         """Never raises. The outcome is that of all its dates together, and its causes hold back its whole children."""
@@ -54,7 +55,8 @@ class StepRun:
         return self._ended(failure)
 
     def crashed(self) -> Outcome:
-        return self._ended(crash_of(self.run, self.step))
+        """Its suite gets no task, since this runs in the thread of the loop."""
+        return replace(self, has_a_task=False)._ended(crash_of(self.run, self.step))
 
     def _work(self, day: date) -> Work:
         return Work(self.run, self.step.id, day, self.turn.logger)
@@ -130,7 +132,7 @@ class StepRun:
             run.report(day, unchecked)
             return unchecked
 
-        if self._is_tonight:
+        if self._is_tonight and self.has_a_task:
             self.turn.run_within(suite, report)
         else:
             report(self.turn.logger)
