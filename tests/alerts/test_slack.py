@@ -20,7 +20,7 @@ from tests.planning.stored import PARTITION
 
 
 def summary_of(project, outcomes, **asked):
-    day = DayResult(DAY, make_plan(project, project.marts, Adjustments()), outcomes)
+    day = DayResult(DAY, make_plan(project, project.marts, Adjustments()), outcomes, outcomes.keys())
     return Summary(project, Request(root=project.root, first=DAY, target="prod", **asked), [day], 61, "id")
 
 
@@ -55,7 +55,8 @@ def test_a_summary_stays_under_ten_thousand_characters_and_cuts_no_command(folde
     message = summary_message(with_gaps(summary_of(project, outcomes, select=["x"] * 300)), "http://link")
     assert len(json.dumps(message, ensure_ascii=False)) < 10_000
     lines = [line for block in message["blocks"][:-1] for line in block["text"]["text"].splitlines()]
-    assert [line for line in lines if "--target" in line] == ["```martflow repair --target prod```"]
+    assert [line for line in lines if "--target" in line] == []
+    assert lines[-1] == "The run's summary has the command to run."
     assert f"martflow status has {200 - sum('lacks 2025-03-09' in line for line in lines)} more." in lines
     assert sum("10 root causes" in line for line in lines) == 8
 

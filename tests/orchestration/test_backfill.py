@@ -139,7 +139,7 @@ def test_a_failed_date_holds_back_what_builds_on_it_and_resume_does_the_rest(fol
     assert resumed.code == 0
     assert folder.rows("SELECT n FROM marts.total ORDER BY day") == [(4,), (27,), (30,)]
     again = backfill(folder, 1, 3, "--resume", select="+total")
-    assert {node["status"] for run in again.json["runs"] for node in run["nodes"]} == {"skipped"}
+    assert (again.code, again.json["runs"]) == (0, [])
 
 
 @pytest.mark.slow
@@ -242,6 +242,7 @@ def test_the_plan_names_the_dates_that_it_leaves_and_those_that_it_drops(folder,
         weekly="SELECT @run_date AS day FROM raw.orders",
     ).write({"sql/lagging.yml": PARTITION + "partition_window: [-1, -1]", "sql/snapshot.yml": PARTITION})
     backfill(folder.write({"sql/weekly.yml": PARTITION + "run_on: monday"}), 1, 4)
+    assert load(folder, {1: 1, 2: 1, 3: 1, 4: 1, 5: 9}).run(day=march(5)).code == 0
     plan = backfill(folder, 2, 2, "--dry-run")
     assert planned(plan, "lagging") == [2]
     assert "marts.snapshot is left as it is for 2025-03-02" in plan.json["cautions"][0]

@@ -172,17 +172,12 @@ def the_last_night_is_resumed(site):
 
 
 def the_backfill_is_resumed(site):
-    runs = {run["date"]: run for run in site.expect(0, *shop.BACKFILL, "--resume")["runs"]}
-    dated = {"stg.shop__orders", "running", "latest"}
-    assert {day: worked(run) & dated for day, run in runs.items()} == {
-        str(D1): set(),
-        str(D2): dated,
-        str(D3): {"running", "latest"},
-        str(D4): {"running", "latest"},
-    }
-    waived = nodes(runs[str(D3)])["suite:latest"]
-    assert (waived["status"], waived["waiver_reason"]) == ("waived", shop.REASON)
+    """The resumed night may have done its work already. The merge's third date passes only by its stored waiver."""
+    site.expect(0, *shop.BACKFILL, "--resume")
     assert_right(site, D4, RELOADED)
+    waivers = "SELECT waiver_reason FROM martflow.node_outcomes WHERE status = 'waived' AND format_version = 3"
+    assert {row["waiver_reason"] for row in site.expect(0, "query", waivers)} == {shop.REASON}
+    assert site.expect(0, *shop.BACKFILL, "--resume")["runs"] == []
 
 
 def the_next_date_is_built(site):

@@ -75,11 +75,9 @@ def test_a_read_that_cannot_be_followed_is_named_with_the_settings_that_would_sa
     assert checked("raw.t: {date_column: day}", m=(UNFOLLOWED, PARTITION + "look_back_days: 28")) == ([], [])
 
 
-def test_an_unfollowed_read_of_a_mart_needs_only_its_look_back(checked):
+def test_a_partition_mart_is_watched_however_its_reader_picks_its_rows(checked):
     reader = UNFOLLOWED.replace("raw.t", "marts.daily")
-    _, (warning,) = checked(daily=(TODAY, PARTITION), m=(reader, PARTITION))
-    assert warning.endswith("Set `look_back_days` in its .yml.")
-    assert checked(m=(reader, PARTITION + "look_back_days: 28")) == ([], [])
+    assert checked(daily=(TODAY, PARTITION), m=(reader, PARTITION)) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -109,6 +107,6 @@ def test_bigquery_gives_the_same_and_names_only_the_sources_that_nothing_waits_f
     found = check_on_bigquery(site.folder.load(), bench.warehouse, "prod", DAY)
     (error,) = map(str, found.errors)
     assert error.startswith("sql/a.sql:2:13: the clock picks the rows")
-    unready, unwatched = (each.message for each in found.warnings)
+    _, unready, unwatched = (each.message for each in found.warnings)
     assert unready.startswith("raw.t has no readiness rule")
     assert "is not watched for late rows" in unwatched

@@ -113,6 +113,7 @@ def test_a_clone_is_made_again_if_production_writes_meanwhile(site, monkeypatch)
 
 @on_duckdb
 def test_accepting_a_date_in_a_sandbox_holds_there_alone(site):
+    site.setting("catch_up_days = 0")
     load(site.marts(total=(TALLY[0].format("raw.s WHERE day = @run_date"), TALLY[1]), a=PLAIN), {1: 1, 3: 3})
     nights(site, 1, 3)
     with site.opened() as (project, warehouse):  # As if another tool had begun it, so that no repair can build it.

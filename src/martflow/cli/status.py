@@ -30,7 +30,11 @@ def command(
 ) -> int:
     with opened(project_dir, target, select or (), exclude or ()) as (stored, selected):
         project = stored.project
-        marts = statuses(project, Survey(stored).states(project.marts.keys() & selected))
+        # A mart can be mended only after its parents.
+        with_parents = statuses(
+            project, Survey(stored).states(project.graph.with_ancestors(project.marts.keys() & selected))
+        )
+        marts = {node: each for node, each in with_parents.items() if node in selected}
         through = max(filter(None, map(stored.through, marts)), default=None)
         warnings = stored.warnings()
     output, errors = console(stderr=as_json), project.problems_of(project.marts.keys() & selected)
@@ -43,10 +47,10 @@ def command(
     counts = ", ".join(f"{number:,} {state}" for state, number in sorted(states.items())) or "none selected"
     due = f", through {through}" if through else ""
     print_lines(output, [(f"{counted(len(marts), 'mart')} on the target {name}{due}: {counts}.", "bold")])
-    # A mart can be mended only after its parents.
     above = [f"+{each.removeprefix('+')}" for each in select or ()]
     request = Request(root=project.root, target=name, select=above, exclude=exclude or ())
-    print_lines(output, remedy_lines(advice(marts, request, project)))
+    is_listed = any(each.faults or each.notes for each in marts.values())
+    print_lines(output, remedy_lines(advice(with_parents if is_listed else {}, request, project)))
     if as_json:
         print_json(
             {

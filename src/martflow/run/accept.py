@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from datetime import date
 
+from martflow.planning.ask import Ask
 from martflow.run.look import focus_of
+from martflow.run.sandbox_tables import SandboxTables
 from martflow.run.stored import Stored, now
 from martflow.state.ledgers import Judge
 from martflow.state.receipts import Mark, Receipt, version_after
@@ -17,25 +19,39 @@ def accept_dates(stored: Stored, selected: Collection[str], dry_run: bool) -> di
     project, survey, accepted = stored.project, Survey(stored), {}
     stored.focus = focus_of(stored.started or now().date(), project.settings.catch_up_days)
     for node in stored.inputs.rank:
-        info = stored.tables.info(node) if node in selected and project.keeps_history(node) else None
-        is_its_own = stored.tables.table(node) == stored.warehouse.placement.written(project.marts[node].name)
-        if info is None or not is_its_own or project.marts[node].problems:
+        if node not in selected or not project.keeps_history(node) or project.marts[node].problems:
             continue
-        ledger = stored.ledger(node, stored.tables.table(node), info)
-        judge = survey.judge(node, ledger.history)
-        listed = {partition: each for partition, each in judge.verdicts.items() if each.is_listed}
-        if not listed:
-            continue
-        accepted[node] = sorted({each.run_date for each in listed.values()})
-        if not dry_run:
-            version = version_after(ledger.version)
-            receipts = {partition: _accepted(judge, partition, each, version) for partition, each in listed.items()}
-            beginning = ledger.history.beginning._replace(since=judge.since, unit=unit_of(judge.mart))
-            stored.warehouse.change_ledger(ledger.change(receipts, beginning, guards_all=True), stored.stop)
-            survey.forget(node)
+        listed = _listed(survey.judge(node)) if stored.tables.info(node) else {}
+        if listed:
+            accepted[node] = sorted({each.run_date for each in listed.values()})
+        if listed and not dry_run:
+            _accept(stored, survey, node, accepted[node][-1])
     if not dry_run:
         stored.notes.save()
     return accepted
+
+
+def _listed(judge: Judge) -> dict[date, Verdict]:
+    return {partition: each for partition, each in judge.verdicts.items() if each.is_listed}
+
+
+def _accept(stored: Stored, survey: Survey, node: str, run_date: date) -> None:
+    """A sandbox accepts a date in a clone of its own."""
+    warehouse, mart = stored.warehouse, stored.project.marts[node]
+    if (sandbox := warehouse.placement.sandbox) and mart.name not in sandbox.held:
+        SandboxTables(stored, version_after()).prepare(node, warehouse, run_date, Ask())
+        sandbox.held[mart.name] = stored.lineage(node)
+        stored.forget(node)
+    ledger = stored.ledger(node, stored.tables.table(node), stored.tables.info(node))
+    judge, version = survey.judge(node, ledger.history), version_after(ledger.version)
+    receipts = {
+        partition: _accepted(judge, partition, each, version)._replace(lineage=stored.lineage(node))
+        for partition, each in _listed(judge).items()
+    }
+    beginning = ledger.history.beginning._replace(since=judge.since, unit=unit_of(mart))
+    if receipts:
+        warehouse.change_ledger(ledger.change(receipts, beginning, guards_all=True), stored.stop)
+    survey.forget(node)
 
 
 def _accepted(judge: Judge, partition: date, verdict: Verdict, version: int) -> Receipt:

@@ -136,10 +136,10 @@ class IncrementBuild:
             for number, each in enumerate(dates):
                 own_rows = self._own_rows(each.run_date, pile[-1] if pile else None)
                 staged = self._stage(each, own_rows, tag="replay" if dates[1:] else "")
+                new = self._new_rows(staged, each.run_date)
+                mode.statements(new)  # It may refuse the columns.
                 if dates[1:]:  # Once the dates are combined, a check could no longer tell them apart.
-                    self._check(self._new_rows(staged, each.run_date))
-                else:
-                    mode.statements(self._new_rows(staged, each.run_date))
+                    self._check(new)
                 self._validate(staged, each.run_date)
                 written.rows[each.run_date] = staged.rows or 0
                 pile.append(staged)
@@ -148,14 +148,13 @@ class IncrementBuild:
                 if pile[1:] and (mode.reads_itself or len(pile) == _MOST_TABLES_COMBINED or each is dates[-1]):
                     pile = [self._combined(pile, each.run_date, number)]
                     passed.callback(self.build.warehouse.discard, pile[0])
-            new = self._new_rows(pile[0], dates[-1].run_date)
+            new = self._new_rows(pile[0], dates[-1].run_date) if dates[1:] else new
             receipts = self._marked({each.run_date: each.receipts[each.run_date] for each in dates}, written, new)
             statements = mode.statements(new)
             self._publish(pile[0], dates[-1].run_date, self._increment(receipts, new, statements))
         return written
 
     def _check(self, new: NewRows) -> None:
-        self._mart.mode.statements(new)
         for check in self._mart.mode.checks(replace(new, stored=None)):
             for row in new.select(check.sql):
                 raise check.refusal(*row)
