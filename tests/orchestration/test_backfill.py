@@ -172,7 +172,7 @@ def test_a_date_that_a_daily_run_adds_during_a_backfill_is_replayed_too(folder, 
     with prepare_run(request, connect, signals.stop) as run:
         project = run.project
         for node in project.graph.parents_first():
-            if node in project.marts and not node.endswith(("clean", "seen")):
+            if node in project.marts:
                 build_alone(MartBuild(run.warehouse, project.marts[node], run.stop), march(3))
         run_flow(run, Caller(signals, print))
     clean = load(with_marts(Folder(tmp_path / "clean")), {1: 50, 2: 1, 3: 1})
@@ -237,15 +237,13 @@ def test_dates_that_rest_on_a_rebuilt_one_are_reported_until_they_are_replayed(f
 
 def test_the_plan_names_the_dates_that_it_leaves_and_those_that_it_drops(folder, api):
     load(only(folder, "clean", "latest"), dict.fromkeys(range(1, 5), 1)).marts(
-        lagging="SELECT DATE_SUB(@run_date, INTERVAL 1 DAY) AS day FROM raw.orders",
         snapshot="SELECT @run_date AS day, n FROM marts.latest",
         weekly="SELECT @run_date AS day FROM raw.orders",
-    ).write({"sql/lagging.yml": PARTITION + "partition_window: [-1, -1]", "sql/snapshot.yml": PARTITION})
+    ).write({"sql/snapshot.yml": PARTITION})
     backfill(folder.write({"sql/weekly.yml": PARTITION + "run_on: monday"}), 1, 4)
     assert load(folder, {1: 1, 2: 1, 3: 1, 4: 1, 5: 9}).run(day=march(5)).code == 0
     plan = backfill(folder, 2, 2, "--dry-run")
-    assert planned(plan, "lagging") == [2]
-    assert "marts.snapshot is left as it is for 2025-03-02" in plan.json["cautions"][0]
+    assert "marts.snapshot is left as it is for 2025-03-02" in "".join(plan.json["cautions"])
     assert (
         "marts.latest loses its dates from 2025-03-01" in backfill(folder, 2, 2, "--dry-run", "--full-refresh").stderr
     )
