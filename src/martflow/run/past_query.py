@@ -20,7 +20,7 @@ from martflow.sql.fields import find_field
 from martflow.sql.names import quoted
 from martflow.state.definitions import digest
 from martflow.state.reads import How, Read
-from martflow.state.receipts import Flag
+from martflow.state.receipts import Flag, OvertakenError, Stamp
 from martflow.warehouse.protocol import Staged
 
 _Path = tuple[str, ...]
@@ -46,13 +46,18 @@ class PastQuery:
         return [each for each in self._stored.reads.of(self.work.node, self.run_date) if each.input != self.work.node]
 
     @cached_property
-    def tables_to_stage(self) -> set[str]:
+    def _stamps(self) -> dict[str, Stamp | None]:
+        """Of the tables that it is seen through."""
         tables = {each for read in self._reads for each in read.via if not self._project.is_view(each)}
-        return {each for each in tables if not self._stands_for_the_date(each)}
+        return {each: self._stored.stamp(each) for each in tables}
+
+    @cached_property
+    def tables_to_stage(self) -> set[str]:
+        return {each for each in self._stamps if not self._stands_for_the_date(each)}
 
     def _stands_for_the_date(self, table: str) -> bool:
         """Whether its stored rows are those that its inputs' digests stand for."""
-        stamp, survey = self._stored.stamp(table), self.work.run.survey
+        stamp, survey = self._stamps[table], self.work.run.survey
         if stamp is None or stamp.run_date != self.run_date or Flag.WRITING in stamp.flags:
             return False
         for read in (each for each in self._reads if table in each.via):
@@ -94,8 +99,13 @@ class PastQuery:
 
     @contextmanager
     def placed(self) -> Iterator[Mart]:
+        """Raises OvertakenError if a table that was read as it stood has moved on meanwhile."""
         with ExitStack() as staged:
             yield self.work.warehouse.placement.placed(self._edited(self.mart, (), staged))
+        for table in self._stamps.keys() - self.tables_to_stage:
+            self._stored.tables.forget(table)
+            if self._stored.stamp(table) != self._stamps[table]:
+                raise OvertakenError
 
     def _edited(self, mart: Mart, path: _Path, staged: ExitStack) -> Mart:
         name = self._stored.tables.name
