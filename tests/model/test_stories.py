@@ -67,6 +67,8 @@ def test_a_backfill_reaches_every_date_that_reads_the_corrected_day_however_it_i
     # The emulator loses the type of a variable or an argument, and then refuses the subtraction.
     earlier = "DATE(d) - 2" if site.bench.kind == "bigquery" else "d - 2"
     site.marts(**{name: (sql.replace("d - 2", earlier), PARTITION) for name, sql in LOOK_BACKS.items()})
+    # A window counts rows and not days, so the SQL does not show how far back it reads.
+    site.marts(windowed=(LOOK_BACKS["windowed"], PARTITION + "look_back_days: 2"))
     site.marts(moving=("SELECT day, SUM(n) OVER (ORDER BY day ROWS 2 PRECEDING) AS n FROM raw.s", "mode: view"))
     load(site, {1: 10, 2: 10, 3: 10}).run(march(1), march(3), select=["raw.s+"])
     summary = backfill(load(site, {1: 10, 2: 1000, 3: 10}), 2, 2)
@@ -74,6 +76,12 @@ def test_a_backfill_reaches_every_date_that_reads_the_corrected_day_however_it_i
     assert listed(site) == {"viewed": {"rewritten": [3]}}
     assert site.command(summary.remedies[0][1]).out_of_date == []
     assert {name: numbers(site, name) for name in LOOK_BACKS} == {name: [10, 1010, 1020] for name in LOOK_BACKS}
+
+
+@on_both
+def test_a_window_that_cannot_be_followed_is_said_to_be_unwatched(site):
+    nights(load(site, {1: 1}).marts(windowed=(LOOK_BACKS["windowed"], PARTITION)), 1)
+    assert "Set `look_back_days`" in " ".join(site.command("martflow status").stdout.split())
 
 
 @on_both
@@ -121,10 +129,11 @@ def test_a_kill_between_a_tables_rows_and_its_labels_leaves_it_unknown(site):
 
     site.start(march(2), select=["today"], on_request=kill_once_it_is_written).finish()
     assert "interrupted" in site.status()["today"].faults[0]
-    assert site.run(march(1), resume=True).result == "failed"
-    assert site.status()["kept"].state == "unbuilt"
-    repaired(site)
-    assert (numbers(site, "kept"), numbers(site, "today")) == ([1, 10], [10])
+    # Its labels still say 1 March, but its reader gets that date staged anew.
+    site.run(march(1), select=["kept"])
+    assert numbers(site, "kept") == [1, 10]
+    assert repaired(site) == {("today", 2)}
+    assert numbers(site, "today") == [10]
 
 
 @on_bigquery
@@ -138,7 +147,9 @@ def test_a_parent_that_moves_on_while_its_child_is_staged_is_noticed(site, monke
         return stage(warehouse, *arguments)
 
     monkeypatch.setattr(BigQueryWarehouse, "stage", let_a_rival_publish_first)
-    assert "holds 2025-03-02 by now" in outcome(site.run(march(1)), "kept").message
+    assert site.run(march(1)).result == "succeeded"
+    assert site.rows("SELECT n FROM marts.kept WHERE day = '2025-03-01'") == [(1,)]
+    assert numbers(site, "today") == [10]
 
 
 @on_both
@@ -171,7 +182,8 @@ def test_a_daily_copy_of_a_weekly_table_keeps_what_it_saw_once_that_has_moved_on
     )
     nights(site, 3, 4)
     site.run(march(10), select=["weekly"])
-    assert built(site.run(repair=True)) == {"kept": [10]}
+    assert built(site.run(repair=True)) == {}
+    assert built(site.run(march(10), select=["kept"])) == {"kept": [10]}
     assert numbers(site, "kept") == [1, 1, 111]
     assert listed(site) == {"kept": {"missing": [5, 6, 7, 8, 9]}}
 
@@ -218,8 +230,12 @@ def test_a_partitioned_table_that_another_tool_filled_has_the_dates_that_its_row
 
 
 @on_both
-def test_a_total_that_another_tool_began_is_never_started_again(site):
-    fill_by_hand(site, "total", "SELECT 1000 AS n")
+@pytest.mark.parametrize(
+    ("catch_up_days", "total", "dates"),
+    [(14, 1003, {"stale": [1, 2, 3]}), (0, 1002, {"missing": [2], "stale": [1, 3]})],
+)
+def test_a_total_that_another_tool_began_is_never_started_again(site, catch_up_days, total, dates):
+    fill_by_hand(site.setting(f"catch_up_days = {catch_up_days}"), "total", "SELECT 1000 AS n")
     site.marts(total=(TALLY[0].format("raw.s WHERE day = @run_date"), ""))
     nights(load(site, {1: 1, 2: 1, 3: 1}), 1)
     summary = load(site, {1: [1, 5], 2: 1, 3: 1}).run(march(3))
@@ -227,8 +243,8 @@ def test_a_total_that_another_tool_began_is_never_started_again(site):
     repair = site.run(repair=True, redefined=True)
     assert repair.result == "failed"
     assert "cannot build again" in " ".join(repair.out_of_date)
-    assert site.rows("FROM marts.total") == [(1002,)]
-    assert listed(site) == {"total": {"missing": [2], "stale": [1, 3]}}
+    assert site.rows("FROM marts.total") == [(total,)]
+    assert listed(site) == {"total": dates}
 
 
 @on_both

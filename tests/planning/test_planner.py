@@ -95,14 +95,14 @@ def test_a_backfill_replays_only_a_mart_whose_dates_go_in_order(site):
     assert built(backfill(site, 2, 2)) == {"a": [2], "b": [2, 3]}
 
 
-def test_a_check_of_an_incremental_mart_runs_on_each_date_and_one_of_a_lookup_once(site):
+def test_a_check_that_uses_the_date_runs_on_each_date_and_any_other_once(site):
     suite = "guards: [child]\nexpectations: [{type: expect_table_row_count_to_be_between, kwargs: {min_value: 1}}]"
     for name, sql in (("dated", CHILD[0]), ("whole", "FROM marts.parent"), ("lookup", "FROM raw.s")):
         path = f"expectations/_checks/{name}"
         site.folder.write({f"{path}.sql": site.bench.localised(sql), f"{path}.yml": suite})
     summary = backfill(site.marts(parent=DAILY, child=CHILD), 1, 2)
     checked = [sorted(each for each in day.outcomes if each.startswith("check:")) for day in summary.days]
-    assert checked == [["check:dated", "check:lookup", "check:whole"], ["check:dated", "check:whole"]]
+    assert checked == [["check:dated", "check:lookup", "check:whole"], ["check:dated"]]
 
 
 def test_a_backfill_of_a_rolling_sum_reaches_the_dates_that_read_its_day_though_the_source_is_not_named(site):
