@@ -63,6 +63,14 @@ def test_late_rows_reach_a_mart_through_the_table_between(site):
     assert listed(site) == {}
 
 
+def test_late_rows_reach_a_mart_whose_lookup_has_not_changed(site):
+    sql = "SELECT day, SUM(price) AS n FROM raw.s JOIN raw.products USING (n) WHERE day = @run_date GROUP BY day"
+    site.marts(daily=(sql, PARTITION)).table("products", "n INT64, price INT64", [(7, 100)])
+    nights(load(site, {1: 7}), 1)
+    assert load(site, {1: [7, 7], 2: 7}).run(march(2)).state == "1 mart, all current."
+    assert numbers(site, "daily") == [200, 100]
+
+
 def test_late_rows_that_a_parents_window_takes_in_reach_its_reader(site):
     sums = (WINDOWED[0].replace(", n", ", SUM(n) AS n") + " GROUP BY day", WINDOWED[1])
     site.marts(daily=sums, report=("SELECT day, n FROM marts.daily WHERE day = @run_date", PARTITION))

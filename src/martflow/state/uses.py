@@ -10,7 +10,7 @@ from martflow.project.functions import inlined
 from martflow.sql.columns_read import columns_read
 from martflow.sql.date_use import clock_filter, compared_with_date, is_labelled
 from martflow.sql.days import PSEUDO_COLUMNS
-from martflow.sql.fields import Field
+from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName
 from martflow.sql.references import AnalysedSql
 from martflow.sql.spans import Bounds, bounded_reads, spans_depend_on_date
@@ -59,9 +59,10 @@ class Uses:
     def _find(self, reader: str, wanted: Bounds, columns: Columns, known: _Known, run_date: date | None) -> list[Use]:
         def uses(analysed: AnalysedSql) -> list[Use]:
             read, compared = columns_read(analysed, columns), compared_with_date(analysed)
-            found = bounded_reads(analysed, wanted, run_date, dict(known))
+            schemas = dict(known)
+            found = bounded_reads(analysed, wanted, run_date, schemas)
             return [
-                Use(node, bounds, read.get(name), compared.get(name))
+                Use(node, bounds, read.get(name), _among(compared.get(name), schemas.get(name)))
                 for name, bounds in sorted(found, key=lambda each: (each[0], sorted(each[1])))
                 for node in self._nodes_named(reader, name)
             ]
@@ -94,3 +95,10 @@ class Uses:
 
     def _is_labelled(self, node: str, column: str) -> bool:
         return bool(self._inputs.ask_sql(node, lambda analysed: is_labelled(analysed, column)))
+
+
+def _among(columns: Columns, fields: Sequence[Field] | None) -> Columns:
+    """A bare name among several tables is no column of a table that is known to lack it."""
+    if not columns or fields is None:
+        return columns
+    return frozenset(each for each in columns if find_field([*fields, *PSEUDO_COLUMNS], each)) or None
