@@ -39,7 +39,7 @@ class PartitionReads:
     def of(self, partition: date, run_date: date, exact: bool = True) -> tuple[list[DaysRead], list[DaysRead]]:
         """Its dated reads and its lookups. Without `exact`, which is slower, a month to date counts as 31 days."""
         mode = self._mart.mode
-        days = span_of(run_date, *mode.grain.period(partition)) if mode.is_partitioned else None
+        days = span_of(run_date, *mode.grain.period(partition))
         if exact or mode.grain is not DAYS:
             reads = self._keyed(self._facts.reads.of(self._node, run_date, days))
         else:

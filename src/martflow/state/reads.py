@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from martflow.modes.grain import DAYS
 from martflow.problems import Location
+from martflow.project.marts import Mart
 from martflow.project.nodes import suite_id
 from martflow.sql.days import PSEUDO_COLUMNS, SHARD_SUFFIX
 from martflow.sql.fields import Field, find_field
 from martflow.sql.forms import DIGITS, Form
-from martflow.sql.offsets import ANY_DAY, Span
+from martflow.sql.offsets import ANY_DAY, OWN_DATE, Span
 from martflow.sql.spans import Bound, Bounds
 from martflow.state.digests import Watch
 from martflow.state.inputs import Inputs
@@ -110,9 +111,7 @@ class Reads:
         closed = sorted((each for each in bounds if each.span.last < math.inf), key=_narrowest)
         by_date = self._always_by_date(use.input, bounds, fields)
         declared = [each for each in closed if each.column == self.date_column(use.input)]
-        day = next(iter([*declared, *closed]), by_date)
-        if is_own and by_date:
-            day = next(iter(declared), by_date)
+        day = next(iter(declared if is_own else [*declared, *closed]), by_date)
         if day is None:
             how = How.UNWATCHED if use.compared is not None and not bounds else How.LOOKUP
             return Read(use.input, how, Watch(hashed=_hashed(use.columns, fields)), compared=use.compared)
@@ -132,7 +131,7 @@ class Reads:
         suffix = SHARD_SUFFIX.name.lower()
         if find_field(fields or (), suffix):
             unbounded = Bound(suffix, ANY_DAY, form=self.own_form(suffix, fields))
-            return min((each for each in bounds if each.column == suffix), key=_narrowest, default=unbounded)
+            return next((each for each in bounds if each.column == suffix), unbounded)
         return None
 
     def _is_by_partition(self, node: str, day: Bound, fields: Sequence[Field] | None) -> bool:
@@ -164,17 +163,13 @@ class Reads:
         """`look_back_days` and `look_ahead_days` overrule the SQL."""
         mart = self._project.marts[node]
         back, ahead = mart.settings.look_back_days, mart.settings.look_ahead_days
-        if read.how is not How.DATED:
-            read = self._dated_by_setting(read) if back is not None else read
+        if back is not None:
+            read = self._dated_by_setting(read)
         if read.how is not How.DATED or (back, ahead) == (None, None):
             return read
-        first = read.span.first
-        if back is not None:
-            first = min(-back, span_of(ANY_DATE, *mart.mode.days_of(ANY_DATE)).first)
-            first = (
-                min(first, read.span.first) if mart.mode.grain is not DAYS and read.span.first > -math.inf else first
-            )
-        return read._replace(span=Span(first, max(first, read.span.last if ahead is None else ahead)))
+        first = read.span.first if back is None else _first_day(mart, back, read.span)
+        last = read.span.last if ahead is None else ahead
+        return read._replace(span=Span(first, max(first, last)))
 
     def _dated_by_setting(self, read: Read) -> Read:
         if read.compared is None or read.watch is None:
@@ -185,7 +180,7 @@ class Reads:
         if not column:
             return read
         watch = read.watch._replace(column=column, form=self.own_form(column, fields))
-        return Read(read.input, How.DATED, watch, Span(0, 0), via=read.via)
+        return Read(read.input, How.DATED, watch, OWN_DATE, via=read.via)
 
     def is_snapshot(self, node: str, reads: Sequence[Read]) -> bool:
         """Its rows show its lookups as they stood on each date, which cannot be seen again."""
@@ -209,7 +204,7 @@ class Reads:
                 is_passed_on = self._project.is_view(use.input) or self._project.is_plain_table(use.input)
                 if use.input in self._project.sources:
                     read = self._read(use)
-                    if read.how is How.DATED and not read.is_open and read.span.first > -math.inf:
+                    if not read.is_open and read.span.first > -math.inf:
                         yield read
                 elif is_passed_on and use.bounds and (use.input, use.bounds) not in seen:
                     seen.add((use.input, use.bounds))
@@ -223,6 +218,14 @@ def unfollowed(reads: Sequence[Read]) -> list[str]:
 
 def span_of(run_date: date, first: date, last: date) -> Span:
     return Span((first - run_date).days, (last - run_date).days)
+
+
+def _first_day(mart: Mart, look_back_days: int, proved: Span) -> float:
+    """A look-back never cuts into the mart's own window, nor into the days that a mart of months is proved to read."""
+    first = min(-look_back_days, span_of(ANY_DATE, *mart.mode.days_of(ANY_DATE)).first)
+    if mart.mode.grain is DAYS or proved.first == -math.inf:
+        return first
+    return min(first, proved.first)
 
 
 def _queries(node: str, reads: Sequence[Read]) -> list[str]:
