@@ -1,6 +1,6 @@
 """The verdict on a `table` or a view. It has one partition, which is judged as of its last due date."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date
 
 from martflow.state.definitions import digest
@@ -12,6 +12,7 @@ from martflow.state.verdicts import MartState, State, Verdict, any_within
 
 _HALF = 7
 """A stamp has room for two digests of this length."""
+_DaysOf = Callable[[MartState], Sequence[int]]
 
 
 class TableJudge:
@@ -61,62 +62,61 @@ class TableJudge:
         )
 
     def _judge_unbuilt(self, through: date | None) -> Verdict | None:
-        since = self._facts.first_planned(self._node) if through else None
-        due = self._mart.settings.last_due(through) if through else None
-        return Verdict(due, State.MISSING) if due and since and since <= due else None
+        if through is None:
+            return None
+        since, due = self._facts.first_planned(self._node), self._mart.settings.last_due(through)
+        return Verdict(due, State.MISSING) if since and since <= due else None
 
     def _judge(self, stamp: Stamp, through: date | None) -> Verdict:
         definition = self._facts.definitions.in_the_files(self._node)
         is_redefined = stamp.definition not in ("", definition) or stamp.mode != self._mart.mode.stamp
         due = self._mart.settings.last_due(through or stamp.run_date)
-        verdict = Verdict(stamp.run_date, is_redefined=is_redefined, rests_on_older_sql=self._older_input(stamp))
+        older = self._input_with(lambda state: state.on_older_sql, self._inputs.direct(self._node), stamp.run_date)
+        verdict = Verdict(stamp.run_date, is_redefined=is_redefined, rests_on_older_sql=older)
         if self._mart.mode.stores_rows and stamp.run_date < due:
             return verdict._replace(run_date=due, state=State.MISSING)
-        waits_for = self._unsettled_input(stamp.run_date)
-        if not self._mart.mode.stores_rows:
-            cause = self._node if self._facts.is_unbound(self._node) else None
-            return (
-                verdict._replace(state=State.STALE, cause=cause, waits_for=waits_for) if cause or waits_for else verdict
-            )
+        waits_for = self._input_with(lambda state: state.unsettled, self._inputs.stored(self._node), stamp.run_date)
         reads = self.digest(stamp.run_date) if len(stamp.reads) == 2 * _HALF and not is_redefined else None
-        if (cause := self._changed_mart(stamp, reads)) or waits_for:
+        if (cause := self._cause(stamp, reads)) or waits_for:
             return verdict._replace(state=State.STALE, cause=cause, waits_for=waits_for)
         is_its_night = not self._mart.settings.run_on or stamp.run_date == through
         if reads and reads[_HALF:] != stamp.reads[_HALF:] and is_its_night:
             return verdict._replace(state=State.BEHIND)
         return verdict
 
-    def _changed_mart(self, stamp: Stamp, reads: str | None) -> str | None:
-        """`reads` is None where its digest cannot be compared, and the versions must tell."""
+    def _cause(self, stamp: Stamp, reads: str | None) -> str | None:
+        """What has made it stale. `reads` is None where its digest cannot be compared, and the versions must tell."""
+        if not self._mart.mode.stores_rows:
+            return self._node if self._facts.is_unbound(self._node) else None
         if Flag.WRITING in stamp.flags or self._facts.was_stale(self._node):
             return self._node
         parents = {each: self._state_of(each) for each in self._inputs.stored(self._node)}
         newer = [each for each, state in parents.items() if state.changed_at > stamp.version or state.about_to_change]
         if self._mart.settings.run_on:
-            dated = self._partitions_read(stamp.run_date)
+            # It follows a table only on its own night, and a partition mart only on the days that it read.
             same_night = [each for each in newer if parents[each].latest == stamp.run_date and not parents[each].days]
             if same_night:
                 return same_night[0]
+            dated = self._partitions_read(stamp.run_date)
             newer = [each.input for each in dated if self._is_newer(each, stamp.version)]
-        if reads is None or any(parents[each].about_to_change for each in newer if each in parents):
+        if reads is None or any(self._state_of(each).about_to_change for each in newer):
             return next(iter(newer), None)
-        return next(iter([*newer, *parents, self._node])) if reads[:_HALF] != stamp.reads[:_HALF] else None
+        if reads[:_HALF] == stamp.reads[:_HALF]:
+            return None
+        return [*newer, *parents, self._node][0]
 
     def _is_newer(self, read: DaysRead, version: int) -> bool:
         state = self._state_of(read.input)
         is_changed = state.days and state.days.changed_since(read.first, read.last, version)
         return bool(is_changed) or any_within(state.about_to_change, read.first, read.last)
 
-    def _unsettled_input(self, run_date: date) -> str | None:
-        unsettled = [each for each in self._inputs.stored(self._node) if self._state_of(each).unsettled]
-        return next(
-            (each for each in unsettled if self._reads_any(each, run_date, self._state_of(each).unsettled)), None
-        )
-
-    def _older_input(self, stamp: Stamp) -> str | None:
-        older = [each for each in self._inputs.direct(self._node) if self._state_of(each).on_older_sql]
-        days_of = self._state_of
-        return next((each for each in older if self._reads_any(each, stamp.run_date, days_of(each).on_older_sql)), None)
+    def _input_with(self, days_of: _DaysOf, inputs: Iterable[str], run_date: date) -> str | None:
+        """The first input that has such a day among those that the table reads."""
+        for node in inputs:
+            days = days_of(self._state_of(node))
+            if days and self._reads_any(node, run_date, days):
+                return node
+        return None
 
     def _reads_any(self, node: str, run_date: date, days: Sequence[int]) -> bool:
         if not (self._mart.uses_run_date or self._mart.settings.run_on):
