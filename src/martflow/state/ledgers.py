@@ -1,6 +1,6 @@
 """The verdict on each partition of an incremental mart. Nothing else decides whether one is current."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import date
 from functools import cached_property
 
@@ -24,9 +24,9 @@ class Judge:
         self.renamed = facts.inputs.renamed
         self._definition = facts.definitions.in_the_files(node)
         self._has_one_owner = self.mart.settings.partition_window == (0, 0) and self.mart.mode.grain is DAYS
-        self._unsettled, self._on_older_sql = list[int](), list[int]()
-        self._own = MartState(unsettled=self._unsettled, on_older_sql=self._on_older_sql)
-        """Its partitions so far, which a mart that reads itself depends on."""
+        self.unsettled, self.on_older_sql = list[int](), list[int]()
+        """As in `MartState`. They grow as `verdicts` are made, since a mart may depend on its own earlier dates."""
+        self._own = MartState(unsettled=self.unsettled, on_older_sql=self.on_older_sql)
 
     @cached_property
     def latest(self) -> date | None:
@@ -69,13 +69,14 @@ class Judge:
         """Those that it has, and those that were due."""
         if self.since is None or self.through == date.min:
             return list(self.receipts)
-        first = min(self.receipts, default=date.max)
-        if first_due(self.mart, self.since) < min((each.run_date for each in self.receipts.values()), default=date.max):
-            first = min(first, window_of(self.mart, first_due(self.mart, self.since))[0])
+        first_date = first_due(self.mart, self.since)
+        # Once its first date is built, a window that is widened owes no earlier day.
+        has_begun = any(each.run_date <= first_date for each in self.receipts.values())
+        first = min(self.receipts) if has_begun else window_of(self.mart, first_date)[0]
         last = self.mart.mode.days_of(self.through)[1]
         absent = [each for each in partitions_between(self.mart, first, last) if each not in self.receipts]
         due = [each for each in absent if (owner := self.owner(each)) and owner >= self.since]
-        return sorted([*self.receipts, *due]) if due else list(self.receipts)
+        return sorted([*self.receipts, *due])
 
     @cached_property
     def verdicts(self) -> dict[date, Verdict]:
@@ -208,12 +209,12 @@ class Judge:
 
     def _after_earlier_dates(self, verdict: Verdict | None, day: date, is_overtaken: bool) -> Verdict | None:
         """Each date of a cumulative mart builds on the ones before it."""
-        if not (is_overtaken or self._own.unsettled or self._own.on_older_sql):
+        if not (is_overtaken or self.unsettled or self.on_older_sql):
             return verdict
         verdict = verdict or Verdict(day)
-        if self._own.on_older_sql:
+        if self.on_older_sql:
             verdict = verdict._replace(rests_on_older_sql=self.node)
-        if self._own.unsettled:
+        if self.unsettled:
             cause = verdict.cause if verdict.state is State.STALE else None
             verdict = verdict._replace(state=State.STALE, cause=cause, waits_for=verdict.waits_for or self.node)
         return verdict._replace(state=State.STALE, cause=self.node, keeps_old_keys=False) if is_overtaken else verdict
@@ -222,13 +223,9 @@ class Judge:
         first, last = self.mart.mode.grain.period(partition)
         days = range(first.toordinal(), min(last, max(first, verdict.run_date)).toordinal() + 1)
         if verdict.is_due:
-            self._unsettled += days
+            self.unsettled += days
         if verdict.is_redefined or verdict.rests_on_older_sql:
-            self._on_older_sql += days
-
-    def passed_on(self) -> tuple[Sequence[int], Sequence[int]]:
-        """The days that are missing or stale, and those that are on older SQL."""
-        return (self._own.unsettled, self._own.on_older_sql) if self.verdicts else ((), ())
+            self.on_older_sql += days
 
     def _input_state(self, node: str) -> MartState:
         return self._own if node == self.node else self.state_of(node)

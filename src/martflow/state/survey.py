@@ -68,15 +68,14 @@ class Survey:
     def state_by(self, judge: Judge) -> MartState:
         """Its receipts are not kept, so that years of them are never in memory for all marts together."""
         changed, holds = [each.changed_at for each in judge.receipts.values()], Holds(judge)
-        unsettled, on_older_sql = judge.passed_on()
         return MartState(
             verdicts=judge.verdicts,
             latest=judge.latest,
             changed_at=max(changed, default=0),
             identity=sum(changed),
             days=judge.days if judge.mart.mode.is_partitioned else None,
-            unsettled=unsettled,
-            on_older_sql=on_older_sql,
+            unsettled=judge.unsettled,
+            on_older_sql=judge.on_older_sql,
             holds=dict(_held(judge, holds)),
             waiting={
                 partition
