@@ -184,14 +184,15 @@ def test_a_lookup_has_no_old_end():
     [
         (A, B, D, True),
         (A, C, D, False),
-        (A, NO_DAY, D, False),
+        (A, NO_DAY, D, True),
+        (B, A, B, True),
         (C, A, D, False),
         (C, A, C, False),
-        (C, A, B, True),
+        (B, A, A, False),
         (NEVER, A, B, False),
     ],
 )
-def test_a_range_has_lost_a_day_if_it_reaches_before_the_old_end(began, first, last, expected):
+def test_a_range_has_lost_a_day_if_the_input_once_had_one_before_its_old_end(began, first, last, expected):
     assert Days(oldest=C, began=began).has_lost(first, last) is expected
 
 

@@ -130,11 +130,17 @@ def test_a_day_that_had_no_rows_loses_none_by_expiring(memory):
         ("day = @run_date", 2, False),
         (TWO_DAYS, 2, True),
         ("day <= @run_date", 2, False),
+        ("day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date", 31, True),
     ],
 )
 def test_a_gap_is_not_filled_from_a_day_that_has_expired(memory, where, day, is_lost):
     built(memory, summed(where), days=[3]).load({2: 1, 3: 1})
     assert held(memory, day) == (("expired raw.s", "expired raw.s", None) if is_lost else FREE)
+
+
+def test_a_month_to_date_needs_no_day_of_the_month_before(memory):
+    built(memory, summed("day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date"), days=[3])
+    assert held(memory.load(ONES | {-1: 1}).load(ONES), 2) == FREE
 
 
 @pytest.mark.parametrize(("rows", "expected"), [(1, "expired raw.s"), (None, "expired raw.s"), (0, None)])

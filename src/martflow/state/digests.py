@@ -110,8 +110,8 @@ class Days:
         return Change.REWRITTEN if max(rewritten[start:end]) > version else Change.GROWN
 
     def has_lost(self, first: int, last: int) -> bool:
-        """Whether one of these days has left the input, for a reader with no record of which had rows."""
-        return first != NO_DAY and min(max(first, self.began), last) < self.oldest and self.began != NEVER
+        """Whether one of these days was once in the input, and has left it."""
+        return self.began <= last and max(first, self.began) < self.oldest
 
     def _slice(self, first: int, last: int) -> tuple[int, int]:
         start = bisect_left(self._sorted, max(first, self.oldest))

@@ -7,7 +7,7 @@ from functools import cached_property
 from martflow.modes.grain import DAYS
 from martflow.state.digests import HASHES, NEVER, NO_DAY, Change, Day, Days
 from martflow.state.facts import Facts
-from martflow.state.partition_reads import PartitionReads
+from martflow.state.partition_reads import DaysRead, PartitionReads
 from martflow.state.partitions import first_due, oldest_kept, owner_of, partitions_between, window_of
 from martflow.state.receipts import History, Mark, Receipt
 from martflow.state.verdicts import MartState, State, Verdict, any_within
@@ -62,7 +62,7 @@ class Judge:
         first = next(written, NO_DAY)
         oldest = max(first, oldest_kept(self.mart, self.through).toordinal())
         began = min([first or NEVER, *(each.toordinal() for each in self._partitions[:1])])
-        return Days(by_day, oldest, began if oldest > began else NEVER, is_written=True)
+        return Days(by_day, oldest, began, is_written=True)
 
     @cached_property
     def _partitions(self) -> list[date]:
@@ -182,17 +182,23 @@ class Judge:
             known.add(node := self.renamed.get(name, name))
             if (found := self.reads.digests(node, key)) and NO_DAY < oldest < found[0].oldest:
                 return node
-        for node, key, first, last in self.reads.of(partition, self.owner(partition) or partition, exact=False)[0]:
-            if node in known or not (found := self.reads.digests(node, key)):
-                continue
-            days = found[0]
-            if receipt and receipt.rows != 0:
-                is_lost = days.has_lost(first or 1, last) or (last < days.oldest and first != NO_DAY)
-            else:
-                is_lost = days.began <= last and days.has_lost(first, last)
-            if is_lost:
-                return node
-        return None
+        run_date, has_rows = self.owner(partition) or partition, receipt is not None and receipt.rows != 0
+
+        def lost(exact: bool) -> str | None:
+            reads = (each for each in self.reads.of(partition, run_date, exact)[0] if each.input not in known)
+            return next((each.input for each in reads if self._is_lost(each, has_rows)), None)
+
+        return lost(exact=False) and lost(exact=True)
+
+    def _is_lost(self, read: DaysRead, has_rows: bool) -> bool:
+        """For a read of which no receipt says which days had rows."""
+        if (found := self.reads.digests(read.input, read.key)) is None:
+            return False
+        days, _ = found
+        if has_rows:  # They may be older than the first look at the input.
+            return read.last < days.oldest or days.has_lost(read.first, read.last)
+        # A read of all days so far takes those that are left, as its own night would have.
+        return read.first != NO_DAY and days.has_lost(read.first, read.last)
 
     def unsettled_inputs(self, partition: date, run_date: date, exact: bool = True) -> list[str]:
         """Those that are missing or stale on a day that the partition would read."""
