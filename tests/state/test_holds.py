@@ -191,3 +191,11 @@ def test_a_mart_that_began_with_another_tools_rows_only_goes_on(memory):
     assert held(built(memory, TOTAL, "", days=[]), 1) == FREE
     assert held(memory.build("m", 1), 1) == ("own_rows",) * 3
     assert held(memory, 2) == FREE
+
+
+def test_a_gap_waits_for_its_parents_first_date_unless_that_will_never_be_built(memory):
+    built(memory, days=[3]).marts(child=(summed(TWO_DAYS, "marts.m"), PARTITION)).began("m", march(1))
+    assert held(memory, 1, "child") == FREE
+    assert held(memory, 2, "child") == FREE
+    memory.build("m", 1, 2, mark=Mark.ACCEPTED, rows=0, changed_at=0)
+    assert held(memory, 1, "child")[0] == "expired m"

@@ -197,8 +197,10 @@ class Judge:
         days, _ = found
         if has_rows:  # They may be older than the first look at the input.
             return read.last < days.oldest or days.has_lost(read.first, read.last)
-        # A read of all days so far takes those that are left, as its own night would have.
-        return read.first != NO_DAY and days.has_lost(read.first, read.last)
+        if read.first == NO_DAY or not days.has_lost(read.first, read.last):
+            return False  # A read of all days so far takes those that are left.
+        # A parent has not lost the first dates that it still owes.
+        return date.fromordinal(max(read.first, days.began)) not in self._input_state(read.input).verdicts
 
     def unsettled_inputs(self, partition: date, run_date: date, exact: bool = True) -> list[str]:
         """Those that are missing or stale on a day that the partition would read."""
