@@ -47,13 +47,14 @@ class Memory:
         self.unbound, self.found_stale, self.inexact = set(), set(), set()
         self._days, self._clock = {}, itertools.count(UNTIMED + 1)
 
-    def marts(self, **marts):
+    def marts(self, are_sound=True, **marts):
         """Each as its SQL, or its SQL and its settings."""
         for name, mart in marts.items():
             sql, settings = (mart, "") if isinstance(mart, str) else mart
             self.folder.write({f"sql/{name}.sql": sql, f"sql/{name}.yml": settings})
         self.project = self.folder.load()
-        assert [each for each in self.project.problems if "in a cycle" not in each.message] == []
+        if are_sound:
+            assert self.project.problems == []
         self.inputs = Inputs(self.project)
         self.definitions, self.reads = Definitions(self.inputs), Reads(self.inputs, self.fields)
         return self

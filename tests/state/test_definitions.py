@@ -2,6 +2,7 @@
 
 import pytest
 
+from martflow.state.definitions import own_definition
 from tests.planning.stored import PARTITION, node
 from tests.state.memory import MONTHLY, VIEW, select
 
@@ -79,7 +80,10 @@ def test_a_mart_that_read_an_older_part_is_published_with_another_definition(mem
 
 def test_marts_on_a_cycle_have_definitions(memory):
     memory.marts(
-        a=select(table="marts.b"), b=select(table="marts.a JOIN marts.v USING (id)"), v=("SELECT 1 AS id", VIEW)
+        a=select(table="marts.b"),
+        b=select(table="marts.a JOIN marts.v USING (id)"),
+        v=("SELECT 1 AS id", VIEW),
+        are_sound=False,
     )
     assert memory.definitions.parts(node("b")) == []
 
@@ -97,6 +101,17 @@ def test_only_a_views_lineage_says_which_of_its_parents_a_sandbox_holds(memory):
     assert lineage(memory, "far", "dated") != lineage(memory, "far")
     assert lineage(memory, "far", "plain") == lineage(memory, "far")
     assert lineage(memory, "passed", "dated") == lineage(memory, "passed")
+
+
+def test_a_function_counts_as_the_own_sql_only_of_a_view(memory):
+    callers = {"g": "CREATE FUNCTION marts.g(x INT64) AS (marts.f(x))", "t": "SELECT marts.f(1) AS n"}
+    definitions = memory.marts(f=FUNCTION, **callers).definitions
+    for name in callers:
+        assert definitions.own(node(name)) == own_definition(memory.project.marts[node(name)])
+
+
+def test_a_view_has_no_parts(memory):
+    assert memory.marts(**GRAPH).definitions.parts(node("far")) == []
 
 
 def test_definitions_stay_as_receipts_have_stored_them(memory):

@@ -91,6 +91,10 @@ def test_digests_tell_a_change_that_no_look_saw_unless_only_one_of_them_has_a_ha
     assert Days({A: now}).compared_to(earlier, A, A, read_at=5) is change
 
 
+def test_no_day_has_changed_in_a_range_with_none():
+    assert Days().changed_since(A, D, 0) is Change.NONE
+
+
 def test_a_partition_that_martflow_wrote_again_counts_as_grown():
     assert Days({A: Day(1, 7)}, is_written=True).compared_to((1, 5, 0), A, A, 0) is Change.GROWN
 

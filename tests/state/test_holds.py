@@ -199,3 +199,14 @@ def test_a_gap_waits_for_its_parents_first_date_unless_that_will_never_be_built(
     assert held(memory, 2, "child") == FREE
     memory.build("m", 1, 2, mark=Mark.ACCEPTED, rows=0, changed_at=0)
     assert held(memory, 1, "child")[0] == "expired m"
+
+
+def test_a_gap_is_held_by_the_days_of_the_date_that_it_belongs_to(memory):
+    built(memory, summed("day = @run_date"), PARTITION + "partition_window: [-1, 0]", days=[]).night(3)
+    assert held(memory.load({2: 1, 3: 1}), 1) == FREE
+
+
+def test_an_input_that_is_not_watched_has_lost_nothing_and_hides_no_other(memory):
+    built(memory, f"{select(table='raw.a')} UNION ALL {select()}", days=[3])
+    assert held(memory, 1) == FREE
+    assert held(memory.load({2: 1, 3: 1}), 1)[0] == "expired raw.s"

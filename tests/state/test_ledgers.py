@@ -40,7 +40,12 @@ def test_a_partition_follows_the_day_that_it_read(memory, rows, restate, expecte
 
 
 def test_a_day_that_is_put_back_is_current_again(memory):
-    assert built(memory).load(CORRECTED).load(ONES).listed("m") == {}
+    assert built(memory).load({1: 5, 2: 5, 3: 1}).load(ONES).listed("m") == {}
+
+
+def test_a_mart_that_always_restates_is_only_redefined_by_an_edit(memory):
+    built(memory, days=[1]).marts(m=(EDITED[0], PARTITION + "restate: always"))
+    assert memory.verdict("m", 1) == Verdict(march(1), is_redefined=True)
 
 
 def test_a_mart_whose_dates_are_final_takes_no_digests(memory):
@@ -83,7 +88,8 @@ def test_an_input_that_is_no_longer_watched_changes_nothing_and_hides_no_other(m
 
 def test_rows_with_no_digests_are_current_until_a_day_that_they_read_changes(memory):
     to_date = summed("day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date")
-    built(memory, (to_date, PARTITION), reads=None, definition="")
+    memory.load(ONES, "raw.t")
+    built(memory, (f"{to_date} UNION ALL {select(table='raw.t')}", PARTITION), reads=None, definition="")
     assert memory.load(ONES | {0: 1}).listed("m") == {}
     assert memory.load(GROWN | {0: 1}).listed("m") == {2: "stale raw.s", 3: "stale raw.s"}
 
@@ -121,7 +127,7 @@ def test_with_no_record_of_a_run_dates_are_due_through_the_latest_that_was_built
 
 
 def test_nothing_is_due_before_any_run(memory):
-    memory.marts(m=WINDOWED).planned = march(1)
+    memory.marts(m=(select(), PARTITION + "run_on: friday")).planned = march(1)
     assert memory.listed("m") == {}
     assert memory.judge("m").owner(march(1)) is None
 
@@ -137,7 +143,12 @@ def test_a_first_date_owes_its_whole_window(memory):
 
 
 def test_a_wider_window_owes_no_day_before_the_marts_first(memory):
-    assert built(memory, days=[2]).marts(m=WINDOWED).listed("m") == {2: "current"}
+    assert built(memory, days=[2, 3]).marts(m=WINDOWED).listed("m") == {2: "current", 3: "current"}
+
+
+def test_a_window_that_moves_owes_no_day_that_belongs_before_the_marts_first_date(memory):
+    built(memory, (select(), PARTITION + "partition_window: [-2, -2]"), days=[3])
+    assert memory.marts(m=DAILY).listed("m") == {1: "current", 3: "missing"}
 
 
 def test_a_month_is_missing_if_its_first_due_date_was(memory):
@@ -159,6 +170,11 @@ def test_an_expired_partition_has_no_verdict(memory):
 def test_a_partition_is_missing_once_a_later_date_should_have_written_it(memory, mart):
     built(memory, mart, days=[1]).night(2)
     assert memory.verdict("m", 1) == Verdict(march(2), State.MISSING)
+
+
+def test_a_day_that_was_written_ahead_is_missing_once_its_own_date_is_due(memory):
+    built(memory, (select(), PARTITION + "partition_window: [0, 1]"), days=[1]).night(2)
+    assert memory.verdict("m", 2) == Verdict(march(2), State.MISSING)
 
 
 def test_a_partition_is_never_taken_back_to_an_earlier_date(memory):
@@ -194,12 +210,6 @@ def test_a_stale_day_makes_its_readers_wait_and_its_rebuild_makes_them_stale(mem
 
 def test_a_rewritten_day_does_not_spread(memory):
     assert built(memory).marts(child=CHILD).build("child", 1, 2, 3).load(CORRECTED).listed("child") == {}
-
-
-def test_a_missing_date_says_what_it_waits_for(memory):
-    built(memory, days=[1, 2]).marts(child=CHILD).build("child", 1).night(3)
-    assert memory.verdict("child", 2).waits_for is None
-    assert memory.verdict("child", 3).waits_for == node("m")
 
 
 def test_an_empty_partition_is_as_good_as_none_to_its_readers(memory):

@@ -30,6 +30,7 @@ def days_read(memory, partition, run_date, **options):
         (select("day <= @run_date"), MONTHLY, 1, ([(1, 10)], [])),
         (select("day = @run_date"), PARTITION + "partition_window: [-2, 0]", 9, ([], [])),
         (summed("MOD(id, 7) = EXTRACT(DAY FROM @run_date)"), PARTITION, 10, ([], [])),
+        (summed("day = @run_date - 3", "marts.m"), PARTITION, 10, ([(7, 7)], [])),
         (summed("day >= @run_date - 5", "marts.m"), PARTITION + "partition_window: [-2, 0]", 10, ([(5, 7)], [])),
     ],
 )
@@ -86,3 +87,14 @@ def test_a_receipt_holds_no_digests_unless_every_read_has_its_own(memory):
     receipt = memory.judge("m").receipt(march(3), march(3), read_at=9)
     assert receipt.reads is None
     assert receipt.lookups is None
+
+
+def test_a_receipt_counts_a_parents_partitions_and_sums_their_writes(memory):
+    memory.marts(p=(select(), PARTITION), m=(summed(TO_DATE, "marts.p"), PARTITION))
+    memory.build("p", 1, 2, changed_at=7, rows=5).build("p", 3, rows=0)
+    (entry,) = memory.judge("m").receipt(march(3), march(3), read_at=9).reads
+    assert entry == (node("p"), "", ordinal(1), ordinal(3), ordinal(1), 2, 14, 0)
+
+
+def test_a_mart_that_has_no_partitions_any_more_has_no_digests_of_them(memory):
+    assert memory.marts(p="FROM raw.s", m=(JOINED, MERGE)).judge("m").reads.digests(node("p"), "") is None

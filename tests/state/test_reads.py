@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from martflow.state.digests import Watch
 from martflow.state.reads import How, unfollowed
 from tests.helpers import short
 from tests.model.stories import MERGE
@@ -72,8 +73,8 @@ def test_the_days_of_a_month_depend_on_the_run_date(memory):
 
 
 def test_a_table_that_is_read_twice_in_the_same_way_is_one_read(memory):
-    sql = f"{summed('day = @run_date')} UNION ALL {summed('day = @run_date', 'raw.s')} AND id > 0"
-    assert reads(memory, sql.replace("AND id > 0", "AND ends >= @run_date")) == ["raw.s by day 0..0"]
+    sql = f"{summed('day = @run_date')} UNION ALL {summed('day = @run_date AND ends >= @run_date')}"
+    assert reads(memory, sql) == ["raw.s by day 0..0"]
 
 
 @pytest.mark.parametrize(
@@ -253,7 +254,9 @@ def test_a_dated_table_that_only_a_wildcard_names_is_not_seen_through(memory):
 
 
 def test_a_view_on_a_cycle_is_not_seen_through(memory):
-    memory.marts(m=(summed(WEEK, "marts.a"), PARTITION), a=("FROM marts.b", VIEW), b=("FROM marts.a", VIEW))
+    memory.marts(
+        m=(summed(WEEK, "marts.a"), PARTITION), a=("FROM marts.b", VIEW), b=("FROM marts.a", VIEW), are_sound=False
+    )
     assert [*map(described, memory.reads.of(node("m")))] == ["a by day -6..0"]
 
 
@@ -270,11 +273,12 @@ def test_a_view_on_a_cycle_is_not_seen_through(memory):
 def test_a_table_of_all_days_so_far_is_a_lookup_beside_a_dated_read(memory, between, where, expected):
     sql = f"SELECT @run_date AS day, b.n FROM raw.s JOIN marts.b USING (id) WHERE {where}"
     assert reads(memory, sql, b=between, p=DAILY) == expected
-    assert memory.reads.of(node("m"))[0].watch is None or memory.reads.of(node("m"))[0].watch.hashed == (
-        "day",
-        "id",
-        "n",
-    )
+
+
+def test_a_table_that_becomes_a_lookup_keeps_the_columns_that_are_read(memory):
+    sql = "SELECT @run_date AS day, b.id FROM raw.s JOIN marts.b USING (id) WHERE s.day = @run_date"
+    lookup, _ = memory.marts(m=(sql, PARTITION), b=select("day <= @run_date", "raw.t")).reads.of(node("m"))
+    assert lookup.watch == Watch(hashed=("day", "id"))
 
 
 @pytest.mark.parametrize(
@@ -308,6 +312,7 @@ def test_a_mart_reads_itself_by_its_partitions_or_not_at_all(memory, settings, w
             "look_back_days: 2\npartition_grain: month",
             "raw.s by day -60..0",
         ),
+        (WEEK, "look_back_days: 40\npartition_grain: month", "raw.s by day -40..0"),
         ("day <= @run_date", "look_back_days: 40\npartition_grain: month", "raw.s by day -40..0"),
     ],
 )
@@ -377,3 +382,60 @@ def test_a_source_is_awaited_where_it_is_bounded_on_both_sides_through_views_and
     with_rules(memory, "raw.s: {date_column: day}")
     memory.marts(m=(sql, PARTITION), v=("FROM marts.t", VIEW), t="FROM raw.s", p=DAILY, dated=select())
     assert [*map(described, memory.reads.bounded_sources(node("m"), None))] == expected
+
+
+@pytest.mark.parametrize(
+    ("table", "where"),
+    [
+        ("`raw.e_*` JOIN `raw.f_*` USING (id)", SHARD.format("=")),
+        ("`raw.e_*` AS e", "PARSE_DATE('%Y%m%d', e.no) = @run_date"),
+    ],
+)
+def test_no_other_column_that_a_table_lacks_dates_it(memory, table, where):
+    found = memory.marts(m=(summed(where, table), PARTITION)).reads.of(node("m"))
+    assert How.DATED not in {each.how for each in found}
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        (WEEK, ["p by receipts -6..0 via v", "raw.t lookup via v"]),
+        (UNFOLLOWED, ["p by receipts ..0 open via v", "raw.t lookup via v"]),
+    ],
+)
+def test_a_view_is_seen_through_if_one_of_its_inputs_is_dated(memory, where, expected):
+    view = ("SELECT p.day, id, t.n FROM marts.p JOIN raw.t USING (id)", VIEW)
+    assert reads(memory, summed(where, "marts.v"), v=view, p=DAILY) == expected
+
+
+def test_a_view_that_reads_itself_is_followed_only_once(memory):
+    memory.marts(m=(summed("TRUE", "marts.v"), PARTITION), v=("FROM marts.v", VIEW), are_sound=False)
+    assert [each.via for each in memory.reads.of(node("m"))] == [(node("v"),)]
+
+
+def test_a_mart_reads_its_own_partitions_in_whichever_time_zone(memory):
+    memory.columns["m"] = "day TIMESTAMP, n INT64"
+    assert reads(memory, summed("DATE(day, 'Asia/Tokyo') = @run_date - 1", "marts.m")) == ["m by receipts -1..-1"]
+
+
+def test_a_bound_in_a_time_zone_goes_before_one_in_none(memory):
+    with_rules(memory, "raw.s: {date_column: day}").columns["raw.s"] = "day TIMESTAMP, n INT64"
+    where = "DATE(day, 'Asia/Tokyo') >= @run_date - 1 AND DATE(day) >= @run_date - 1"
+    assert reads(memory, summed(where)) == ["raw.s by day zone:Asia/Tokyo -1..0 open"]
+
+
+def test_a_partition_mart_that_does_not_exist_yet_is_read_by_date(memory):
+    memory.columns["p"] = None
+    assert reads(memory, summed("TRUE", "marts.p"), p=DAILY) == ["p by receipts ..0 open"]
+
+
+def test_the_settings_leave_a_lookup_as_it_is(memory):
+    plain = memory.marts(m=("FROM raw.s", PARTITION)).reads.of(node("m"))
+    assert memory.marts(m=("FROM raw.s", PARTITION + "look_back_days: 2")).reads.of(node("m")) == plain
+
+
+@pytest.mark.parametrize(("columns", "expected"), [(None, "by _table_suffix -2..0"), ("n INT64", "unwatched")])
+def test_a_look_back_dates_no_shards_whose_suffix_is_known_to_be_no_day(memory, columns, expected):
+    memory.columns["raw.e_*"] = columns
+    sql = summed("LENGTH(_TABLE_SUFFIX) = EXTRACT(DAY FROM @run_date)", "`raw.e_*`")
+    assert reads(memory, sql, PARTITION + "look_back_days: 2") == [f"raw.e_* {expected}"]

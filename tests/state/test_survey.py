@@ -16,7 +16,7 @@ ONES = {1: 1, 2: 1, 3: 1}
 
 
 def test_states_come_parents_first_and_only_for_the_marts_that_are_asked_for_and_on_no_cycle(memory):
-    memory.marts(z=DAILY, y="FROM marts.z", x="FROM marts.y", a="FROM marts.b", b="FROM marts.a")
+    memory.marts(z=DAILY, y="FROM marts.z", x="FROM marts.y", a="FROM marts.b", b="FROM marts.a", are_sound=False)
     assert [*map(short, Survey(memory).states([*map(node, ["x", "a", "raw.s", "z"])]))] == ["z", "x"]
     assert memory.state("a") == MartState()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from martflow.state.receipts import Flag
+from martflow.state.receipts import UNTIMED, Flag
 from martflow.state.survey import Survey
 from martflow.state.verdicts import State, Verdict
 from tests.planning.stored import PARTITION, march, node
@@ -190,3 +190,28 @@ def test_a_forecast_takes_a_table_as_stale_below_a_day_that_will_be_built(memory
     survey = Survey(below_days(memory, table))
     survey.suppose_built(node("p"), survey.state(node("p")), [ordinal(day)])
     assert described(survey.state(node("t"))) == expected
+
+
+def test_one_source_that_could_change_unseen_is_enough(memory):
+    assert may_be_behind(memory.marts(t="FROM raw.s, raw.t").load(ONES).build("t", 3))
+
+
+def test_tables_that_an_earlier_release_left_are_no_newer_than_each_other(memory):
+    memory.marts(p="FROM raw.s", t="FROM marts.p").build("p", 3, version=UNTIMED)
+    assert memory.build("t", 3, version=UNTIMED, reads="").listed("t") == {}
+
+
+def test_a_daily_table_follows_even_a_day_that_it_did_not_read(memory):
+    assert below_days(memory, TWO_DAYS, reads="").build("p", 1).listed("t") == {3: "stale p"}
+
+
+def test_a_table_waits_for_one_of_the_ranges_that_it_reads_of_that_very_parent(memory):
+    reads = [("day = @run_date", "marts.p"), ("day = @run_date - 1", "marts.p"), ("day = @run_date - 2", "raw.t")]
+    below_days(memory, " UNION ALL ".join(summed(*each) for each in reads))
+    assert memory.load(ONES | {1: [1, 5]}).listed("t") == {}
+    assert memory.load(ONES | {1: [1, 5], 2: [1, 5]}).listed("t") == {3: "stale"}
+
+
+def test_a_table_waits_for_a_dated_table_that_it_sees_through(memory):
+    memory.marts(p=select(), t=select(table="marts.p")).build("p", 2).build("t", 3)
+    assert memory.verdict("t", 3) == Verdict(march(3), State.STALE, waits_for=node("p"))
