@@ -19,25 +19,31 @@ _NEVER_BUILT = (Mark.ACCEPTED, 0)
 class Holds:
     def __init__(self, judge: Judge) -> None:
         self._judge, self._mart, self._receipts = judge, judge.mart, judge.receipts
-        self._replays = cache(self._holds_on_replays)
+        self._of_built_dates = cache(self._find_all)
 
     def of(self, partition: date, asker: Asker) -> Held | None:
         """Why a partition must be left as it is, if it must."""
-        held = self.of_one(partition, asker)
-        if held or self._mart.mode.is_partitioned or not self._receipts or partition > max(self._receipts):
-            return held
-        # A cumulative mart must take in the later dates again too. One that reads itself starts from no rows.
-        later = self._replays(min(asker, Asker.PERSON) if partition < max(self._receipts) else Asker.MARTFLOW)
-        if self._mart.mode.takes_each_date_once:
-            others = (each for day, each in later.items() if day != partition)
-            return next(others, None) if self._judge.history.beginning.is_own else Held(Hold.OWN_ROWS)
-        return next((each for day, each in later.items() if day > partition), None)
+        held = self._on_its_own(partition, asker)
+        return held if held or self._mart.mode.is_partitioned else self._on_a_replay(partition, asker)
 
-    def _holds_on_replays(self, asker: Asker) -> dict[date, Held]:
-        holds = {day: self.of_one(day, asker) for day in self._receipts}
+    def _on_a_replay(self, partition: date, asker: Asker) -> Held | None:
+        """A cumulative mart must take in the later dates again too. One that reads itself starts from no rows."""
+        latest = max(self._receipts, default=date.min)
+        if partition > latest:
+            return None
+        # Naming a past date asks for those that follow it. Naming the latest asks for no other.
+        holds = self._of_built_dates(min(asker, Asker.PERSON) if partition < latest else Asker.MARTFLOW)
+        if not self._mart.mode.takes_each_date_once:
+            return next((held for day, held in holds.items() if day > partition), None)
+        if not self._judge.history.beginning.is_own:
+            return Held(Hold.OWN_ROWS)
+        return next((held for day, held in holds.items() if day != partition), None)
+
+    def _find_all(self, asker: Asker) -> dict[date, Held]:
+        holds = {day: self._on_its_own(day, asker) for day in self._receipts}
         return {day: held for day, held in holds.items() if held}
 
-    def of_one(self, partition: date, asker: Asker) -> Held | None:
+    def _on_its_own(self, partition: date, asker: Asker) -> Held | None:
         receipt = self._receipts.get(partition)
         if asker is Asker.TONIGHT and receipt is None:
             return None
