@@ -51,17 +51,11 @@ class Judge:
 
     @cached_property
     def days(self) -> Days:
-        """Its partitions, as its readers see them. An empty one is as good as none."""
-        by_day = {
-            partition.toordinal(): Day(1, each.changed_at % HASHES, each.changed_at)
-            if each.rows != 0
-            else Day(0, 0, each.changed_at)
-            for partition, each in self.receipts.items()
-        }
-        written = (day for day, each in by_day.items() if each.changed_at)
-        first = next(written, NO_DAY)
-        oldest = max(first, oldest_kept(self.mart, self.through).toordinal())
-        began = min([first or NEVER, *(each.toordinal() for each in self._partitions[:1])])
+        """Its partitions, as its readers see them."""
+        by_day = {partition.toordinal(): _as_a_day(each) for partition, each in self.receipts.items()}
+        first_written = next((day for day, each in by_day.items() if each.changed_at), NO_DAY)
+        oldest = max(first_written, oldest_kept(self.mart, self.through).toordinal())
+        began = self._partitions[0].toordinal() if self._partitions else NEVER
         return Days(by_day, oldest, began, is_written=True)
 
     @cached_property
@@ -240,3 +234,10 @@ class Judge:
 
     def _partitions_of(self, node: str) -> Days | None:
         return self.days if node == self.node else self.state_of(node).days
+
+
+def _as_a_day(receipt: Receipt) -> Day:
+    """A partition counts as one row, whose hash is its last write. An empty one is as good as none."""
+    if receipt.rows == 0:
+        return Day(changed_at=receipt.changed_at)
+    return Day(1, receipt.changed_at % HASHES, receipt.changed_at)
