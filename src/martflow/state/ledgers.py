@@ -1,13 +1,13 @@
 """The verdict on each partition of an incremental mart. Nothing else decides whether one is current."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import date
 from functools import cached_property
 
 from martflow.modes.grain import DAYS
 from martflow.state.digests import HASHES, NEVER, NO_DAY, Change, Day, Days
 from martflow.state.facts import Facts
-from martflow.state.partition_reads import PartitionReads
+from martflow.state.partition_reads import DaysRead, PartitionReads
 from martflow.state.partitions import first_due, oldest_kept, owner_of, partitions_between, window_of
 from martflow.state.receipts import History, Mark, Receipt
 from martflow.state.verdicts import MartState, State, Verdict, any_within
@@ -24,9 +24,9 @@ class Judge:
         self.renamed = facts.inputs.renamed
         self._definition = facts.definitions.in_the_files(node)
         self._has_one_owner = self.mart.settings.partition_window == (0, 0) and self.mart.mode.grain is DAYS
-        self._unsettled, self._on_older_sql = list[int](), list[int]()
-        self._own = MartState(unsettled=self._unsettled, on_older_sql=self._on_older_sql)
-        """Its partitions so far, which a mart that reads itself depends on."""
+        self.unsettled, self.on_older_sql = list[int](), list[int]()
+        """As in `MartState`. They grow as `verdicts` are made, since a mart may depend on its own earlier dates."""
+        self._own = MartState(unsettled=self.unsettled, on_older_sql=self.on_older_sql)
 
     @cached_property
     def latest(self) -> date | None:
@@ -51,31 +51,26 @@ class Judge:
 
     @cached_property
     def days(self) -> Days:
-        """Its partitions, as its readers see them. An empty one is as good as none."""
-        by_day = {
-            partition.toordinal(): Day(1, each.changed_at % HASHES, each.changed_at)
-            if each.rows != 0
-            else Day(0, 0, each.changed_at)
-            for partition, each in self.receipts.items()
-        }
-        written = (day for day, each in by_day.items() if each.changed_at)
-        first = next(written, NO_DAY)
-        oldest = max(first, oldest_kept(self.mart, self.through).toordinal())
-        began = min([first or NEVER, *(each.toordinal() for each in self._partitions[:1])])
-        return Days(by_day, oldest, began if oldest > began else NEVER, is_written=True)
+        """Its partitions, as its readers see them."""
+        by_day = {partition.toordinal(): _as_a_day(each) for partition, each in self.receipts.items()}
+        first_written = next((day for day, each in by_day.items() if each.changed_at), NO_DAY)
+        oldest = max(first_written, oldest_kept(self.mart, self.through).toordinal())
+        began = self._partitions[0].toordinal() if self._partitions else NEVER
+        return Days(by_day, oldest, began, is_written=True)
 
     @cached_property
     def _partitions(self) -> list[date]:
         """Those that it has, and those that were due."""
         if self.since is None or self.through == date.min:
             return list(self.receipts)
-        first = min(self.receipts, default=date.max)
-        if first_due(self.mart, self.since) < min((each.run_date for each in self.receipts.values()), default=date.max):
-            first = min(first, window_of(self.mart, first_due(self.mart, self.since))[0])
+        first_date = first_due(self.mart, self.since)
+        # Once its first date is built, a window that is widened owes no earlier day.
+        has_begun = any(each.run_date <= first_date for each in self.receipts.values())
+        first = min(self.receipts) if has_begun else window_of(self.mart, first_date)[0]
         last = self.mart.mode.days_of(self.through)[1]
         absent = [each for each in partitions_between(self.mart, first, last) if each not in self.receipts]
         due = [each for each in absent if (owner := self.owner(each)) and owner >= self.since]
-        return sorted([*self.receipts, *due]) if due else list(self.receipts)
+        return sorted([*self.receipts, *due])
 
     @cached_property
     def verdicts(self) -> dict[date, Verdict]:
@@ -181,17 +176,25 @@ class Judge:
             known.add(node := self.renamed.get(name, name))
             if (found := self.reads.digests(node, key)) and NO_DAY < oldest < found[0].oldest:
                 return node
-        for node, key, first, last in self.reads.of(partition, self.owner(partition) or partition, exact=False)[0]:
-            if node in known or not (found := self.reads.digests(node, key)):
-                continue
-            days = found[0]
-            if receipt and receipt.rows != 0:
-                is_lost = days.has_lost(first or 1, last) or (last < days.oldest and first != NO_DAY)
-            else:
-                is_lost = days.began <= last and days.has_lost(first, last)
-            if is_lost:
-                return node
-        return None
+        run_date, has_rows = self.owner(partition) or partition, receipt is not None and receipt.rows != 0
+
+        def lost(exact: bool) -> str | None:
+            reads = (each for each in self.reads.of(partition, run_date, exact)[0] if each.input not in known)
+            return next((each.input for each in reads if self._is_lost(each, has_rows)), None)
+
+        return lost(exact=False) and lost(exact=True)
+
+    def _is_lost(self, read: DaysRead, has_rows: bool) -> bool:
+        """For a read of which no receipt says which days had rows."""
+        if (found := self.reads.digests(read.input, read.key)) is None:
+            return False
+        days, _ = found
+        if has_rows:  # They may be older than the first look at the input.
+            return read.last < days.oldest or days.has_lost(read.first, read.last)
+        if read.first == NO_DAY or not days.has_lost(read.first, read.last):
+            return False  # A read of all days so far takes those that are left.
+        # A parent has not lost the first dates that it still owes.
+        return date.fromordinal(max(read.first, days.began)) not in self._input_state(read.input).verdicts
 
     def unsettled_inputs(self, partition: date, run_date: date, exact: bool = True) -> list[str]:
         """Those that are missing or stale on a day that the partition would read."""
@@ -208,12 +211,12 @@ class Judge:
 
     def _after_earlier_dates(self, verdict: Verdict | None, day: date, is_overtaken: bool) -> Verdict | None:
         """Each date of a cumulative mart builds on the ones before it."""
-        if not (is_overtaken or self._own.unsettled or self._own.on_older_sql):
+        if not (is_overtaken or self.unsettled or self.on_older_sql):
             return verdict
         verdict = verdict or Verdict(day)
-        if self._own.on_older_sql:
+        if self.on_older_sql:
             verdict = verdict._replace(rests_on_older_sql=self.node)
-        if self._own.unsettled:
+        if self.unsettled:
             cause = verdict.cause if verdict.state is State.STALE else None
             verdict = verdict._replace(state=State.STALE, cause=cause, waits_for=verdict.waits_for or self.node)
         return verdict._replace(state=State.STALE, cause=self.node, keeps_old_keys=False) if is_overtaken else verdict
@@ -222,16 +225,19 @@ class Judge:
         first, last = self.mart.mode.grain.period(partition)
         days = range(first.toordinal(), min(last, max(first, verdict.run_date)).toordinal() + 1)
         if verdict.is_due:
-            self._unsettled += days
+            self.unsettled += days
         if verdict.is_redefined or verdict.rests_on_older_sql:
-            self._on_older_sql += days
-
-    def passed_on(self) -> tuple[Sequence[int], Sequence[int]]:
-        """The days that are missing or stale, and those that are on older SQL."""
-        return (self._own.unsettled, self._own.on_older_sql) if self.verdicts else ((), ())
+            self.on_older_sql += days
 
     def _input_state(self, node: str) -> MartState:
         return self._own if node == self.node else self.state_of(node)
 
     def _partitions_of(self, node: str) -> Days | None:
         return self.days if node == self.node else self.state_of(node).days
+
+
+def _as_a_day(receipt: Receipt) -> Day:
+    """A partition counts as one row, whose hash is its last write. An empty one is as good as none."""
+    if receipt.rows == 0:
+        return Day(changed_at=receipt.changed_at)
+    return Day(1, receipt.changed_at % HASHES, receipt.changed_at)
