@@ -97,9 +97,7 @@ class Judge:
 
     def _judge(self, partition: date, receipt: Receipt | None) -> Verdict | None:
         if receipt is None or partition in self.history.gone:
-            owner = self.owner(partition) or partition
-            waits_for = next(iter(self.unsettled_inputs(partition, owner, exact=False)), None)
-            return Verdict(owner, State.MISSING, waits_for=waits_for)
+            return Verdict(self.owner(partition) or partition, State.MISSING)
         is_redefined = receipt.definition not in ("", self._definition) or receipt.mark == Mark.REDEFINED
         changes, waits_for, older = self._changes(partition, receipt)
         if not (changes or waits_for or older or is_redefined or receipt.mark) and self._has_one_owner:
@@ -193,9 +191,9 @@ class Judge:
                 return node
         return None
 
-    def unsettled_inputs(self, partition: date, run_date: date, exact: bool = True) -> list[str]:
+    def unsettled_inputs(self, partition: date, run_date: date) -> list[str]:
         """Those that are missing or stale on a day that the partition would read."""
-        dated = self.reads.of(partition, run_date, exact)[0]
+        dated = self.reads.of(partition, run_date)[0]
         return [node for node, _, first, last in dated if any_within(self._input_state(node).unsettled, first, last)]
 
     def receipt(self, partition: date, run_date: date, read_at: int) -> Receipt:
