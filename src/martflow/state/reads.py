@@ -99,10 +99,16 @@ class Reads:
         """Where a bound cannot be followed into a view, the view itself is the input."""
         behind, itself = self._follow(use.input, use.bounds, use.columns, run_date), self._read(use)
         is_followed = any(each.how is How.DATED and not each.is_open for each in behind)
+        is_followed = is_followed or self._picks_a_label(use, behind)
         is_by_date = any(each.how is How.DATED for each in behind)
         if (itself.how is How.DATED and not is_followed) or (itself.how is How.UNWATCHED and not is_by_date):
             return [itself]
         return [each._replace(via=(use.input, *each.via)) for each in behind]
+
+    def _picks_a_label(self, use: Use, behind: Sequence[Read]) -> bool:
+        """A table whose rows are dated by @run_date itself holds one day, so it cannot stand for any other."""
+        tables = filter(self.inputs.is_seen_through, _queries(use.input, behind))
+        return any(self._uses.is_labelled(table, bound.column) for table in tables for bound in use.bounds)
 
     def _read(self, use: Use, is_own: bool = False) -> Read:
         fields = self._schemas(use.input)
