@@ -91,6 +91,11 @@ class Mart:
     def is_incremental(self):
         return self.is_partitioned or self.is_cumulative
 
+    @property
+    def is_a_snapshot(self):
+        """Each partition is dated by @run_date, so it shows its lookups as they stood on that date."""
+        return self.is_partitioned and self.shape.is_labelled
+
     def is_due(self, day):
         if self.kind == "last_month":
             return day.weekday() == 0 or day.day == 1

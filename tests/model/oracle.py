@@ -67,10 +67,12 @@ class _Query:
 
     def rows_of(self, mart, first, last, own_rows=()):
         """Those of its rows whose day is within the bounds."""
-        if mart.shape.is_labelled:
-            if not first <= self.run_date <= last:
-                return []
-            first, last = date.min, date.max
+        if mart.shape.is_labelled:  # Its query reads its inputs, whether or not the reader wants that date.
+            rows = self._computed(mart, date.min, date.max, own_rows)
+            return rows if first <= self.run_date <= last else []
+        return self._computed(mart, first, last, own_rows)
+
+    def _computed(self, mart, first, last, own_rows):
         start, end = self._filter(mart)
         rows = [row for parent in mart.parents for row in self._input(parent, max(first, start), min(last, end))]
         plus = mart.plus + (_total(self._read(RATES, date.min, date.max, "lookup")) if mart.looks_up else 0)

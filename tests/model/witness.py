@@ -1,6 +1,7 @@
 """Sees every load and every write, and holds each write and each status to the rules.
 
 It keeps whole rows where martflow keeps digests, and asks martflow nothing but which partitions a write is of.
+`Witness` remembers. `WriteCheck`, `StatusCheck` and `NightCheck` each judge by what it remembers.
 """
 
 from collections import defaultdict
@@ -26,6 +27,16 @@ class Asked:
     full_refresh: bool = False
     is_crowded: bool = False
     """Another run is going too, so either may do what the other has just done."""
+    began_at: int = 0
+
+    @property
+    def names_dates(self):
+        return self.first <= self.last
+
+    def names(self, mart, partition, run_date):
+        """Whether the partition belongs to a named date, or holds a named day."""
+        last = end_of_month(partition) if mart.shape.is_by_month else partition
+        return self.first <= run_date <= self.last or (self.first <= last and partition <= self.last)
 
 
 @dataclass(frozen=True)
@@ -35,23 +46,98 @@ class Basis:
     run_date: date
     reading: Reading
     sql: list
+    """Empty for a date that was accepted and never built."""
     at: int
-    is_past: bool
+    """On the witness's clock. martflow knew of every change before this."""
     is_accepted: bool = False
     has_mixed_sql: bool = False
     """A view or a table on its way stood as older SQL had left it."""
+
+    def reads(self, how):
+        return [read for read in self.reading.reads if read.how == how]
 
 
 class Witness:
     def __init__(self, marts, catch_up_days):
         self.marts, self.catch_up_days = marts, catch_up_days
-        self.tables, self.bases, self.faults, self.writes = {}, defaultdict(dict), [], []
         self.today = self.through = FIRST
-        self.since = defaultdict(lambda: FIRST)
-        self._clock = 0
-        self._changed_at, self._rewritten_at, self._written_at = defaultdict(dict), defaultdict(int), defaultdict(int)
-        self._ever = defaultdict(set)
+        self.tables = {}
+        """The rows of each source and mart. A write replaces the whole dict, so an earlier one stays as it was."""
+        self.bases = defaultdict(dict)
+        """By mart and partition."""
+        self.faults = []
+        self.clock = 0
+        """It ticks at each load and each write. The times below are on it."""
+        self.hashed_at = 0
+        """When a whole night last ended, and so had hashed every recent day."""
+        self.written_at = defaultdict(int)
+        self.rewritten_at = defaultdict(int)
+        self.changed_at = defaultdict(dict)
+        """By table and day."""
+        self.days_ever = defaultdict(set)
         """The days on which each table has had rows."""
+        self._first_partitions = {}
+
+    # What it is told.
+
+    def holds(self, name, rows):
+        """A table now has these rows."""
+        self.clock += 1
+        rows = sorted(rows)
+        is_by_month = name in self.marts and self.marts[name].shape.is_by_month
+        for day, (before, after) in changed_days(self.tables.get(name, ()), rows).items():
+            for each in days_between(day.replace(day=1), end_of_month(day)) if is_by_month else [day]:
+                self.changed_at[name][each] = self.clock
+            if is_rewritten(before, after) and not self.is_partitioned(name):
+                self.rewritten_at[name] = self.clock
+        self.days_ever[name] |= {row[0] for row in rows}
+        self.written_at[name] = self.clock
+        self.tables = self.tables | {name: rows}
+
+    def wrote(self, mart, dates, rows, seen, asked, drops_rows):
+        """`dates` has the run date of each partition, and `seen` the tables as the query found them."""
+        self.through = max(self.through, asked.last, *dates.values())
+        bases = {partition: self._basis(mart, partition, day, seen, asked) for partition, day in dates.items()}
+        if not asked.full_refresh:
+            WriteCheck(self, mart, asked).check(bases, rows)
+        if drops_rows or not mart.is_incremental:
+            self.bases[mart.name] = {}
+            self._first_partitions.pop(mart.name, None)
+        self.bases[mart.name] |= bases
+        if mart.is_partitioned and self.due_dates(mart)[0] in dates.values():
+            self._first_partitions.setdefault(mart.name, min(self.bases[mart.name]))
+        self.holds(mart.name, rows)
+
+    def _basis(self, mart, partition, run_date, seen, asked):
+        is_past = run_date < self.through and (mart.is_incremental or mart.shape.is_weekly)
+        return Basis(
+            run_date,
+            Oracle(self.marts, seen).reading(mart, run_date, partition, is_past),
+            self.sql_of(mart),
+            # A run need not have seen what a rival wrote after it began.
+            at=asked.began_at if asked.is_crowded else self.clock,
+            has_mixed_sql=self._has_mixed_sql(mart),
+        )
+
+    def _has_mixed_sql(self, mart):
+        parts = self.oracle.parts(replace(mart, kind="daily"))[1:]
+        stood = [(self.bases[each.name].get(WHOLE), self.sql_of(each)) for each in parts]
+        return any(basis is None or basis.sql != sql for basis, sql in stood)
+
+    def accepted(self, name, run_dates):
+        mart = self.marts[name]
+        for partition, run_date in self.owners(mart).items():
+            if run_date in run_dates:
+                unbuilt = Basis(run_date, self.oracle.reading(mart, run_date, partition, is_past=True), [], self.clock)
+                self.bases[name][partition] = replace(self.bases[name].get(partition, unbuilt), is_accepted=True)
+
+    def had_a_whole_night(self):
+        self.hashed_at = self.clock
+
+    def fault(self, mart, partition, words):
+        self.faults.append(f"{mart.name} {words}" if partition == WHOLE else f"{mart.name} {partition} {words}")
+
+    # What follows from that.
 
     @property
     def oracle(self):
@@ -59,273 +145,341 @@ class Witness:
 
     @property
     def recent(self):
+        """The first day that a night mends, and hashes."""
         return self.today - timedelta(self.catch_up_days)
 
-    def holds(self, name, rows):
-        """A table now has these rows."""
-        self._clock += 1
-        rows, mart = sorted(rows), self.marts.get(name)
-        for day, (before, after) in changed_days(self.tables.get(name, ()), rows).items():
-            is_by_month = mart and mart.shape.is_by_month
-            for each in days_between(day.replace(day=1), end_of_month(day)) if is_by_month else [day]:
-                self._changed_at[name][each] = self._clock
-            if is_rewritten(before, after) and not self._is_partitioned(name):
-                self._rewritten_at[name] = self._clock
-        self._ever[name] |= {row[0] for row in rows}
-        self._written_at[name] = self._clock
-        self.tables = self.tables | {name: rows}
+    def sql_of(self, mart):
+        return [(each.shape.mode, each.sql) for each in self.oracle.parts(mart)]
 
-    def wrote(self, mart, dates, rows, seen, asked, drops_rows):
-        """`dates` has the run date of each partition, and `seen` the tables as the query found them."""
-        self.writes.append((mart.name, *map(str, sorted(set(dates.values())))))
-        self.through = max(self.through, *dates.values())
-        oracle, earlier, bases = Oracle(self.marts, seen), self.bases[mart.name], {}
-        for partition, run_date in dates.items():
-            is_past = run_date < self.through and (mart.is_incremental or mart.shape.is_weekly)
-            reading = oracle.reading(mart, run_date, partition, is_past)
-            bases[partition] = Basis(run_date, reading, self._sql(mart), self._clock, is_past)
-            bases[partition] = replace(bases[partition], has_mixed_sql=self._has_mixed_sql(mart))
-        if not asked.full_refresh:
-            self._judge_write(mart, bases, rows, asked)
-        self.bases[mart.name] = bases if drops_rows or not mart.is_incremental else earlier | bases
-        self.holds(mart.name, rows)
+    def is_partitioned(self, name):
+        return name in self.marts and self.marts[name].is_partitioned
 
-    def accepted(self, name, run_dates):
-        mart = self.marts[name]
-        for partition, run_date in self._owners(mart).items():
-            if run_date in run_dates:
-                reading = self.oracle.reading(mart, run_date, partition, is_past=True)
-                basis = self.bases[name].get(partition) or Basis(run_date, reading, [], self._clock, True)
-                self.bases[name][partition] = replace(basis, is_accepted=True)
+    def due_dates(self, mart):
+        return [day for day in days_between(FIRST, self.through) if mart.is_due(day)]
 
-    def _fault(self, mart, partition, words):
-        self.faults.append(f"{mart.name}{f' {partition}' * (partition != WHOLE)} {words}")
+    def owners(self, mart):
+        """The run date of each partition: the latest due date whose window covers it.
 
-    def _judge_write(self, mart, bases, rows, asked):
-        earlier = self.bases[mart.name]
-        if mart.is_partitioned:
-            touched = {mart.partition_of(day) for day in changed_days(self.tables.get(mart.name, ()), rows)}
-            for partition in touched - bases.keys():
-                self._fault(mart, partition, "was changed by the write of another partition")
-        for partition, basis in bases.items() if mart.is_incremental else ():
-            if loss := self._loss(mart, partition, earlier.get(partition), basis, asked):
-                self._fault(mart, partition, loss)
-        needs = {each: self._is_needed(mart, each, earlier.get(each), new, asked) for each, new in bases.items()}
-        if mart.is_cumulative:  # A replay takes in the later dates too, and a tally the earlier ones as well.
-            needs = {min(needs): any(needs.values()) if mart.shape.reads_itself else needs[min(needs)]}
-        for partition in (each for each, is_needed in needs.items() if not (is_needed or asked.is_crowded)):
-            self._fault(mart, partition, "was built again for nothing")
+        A window that is made wider does not move the start of the mart's history.
+        """
+        if not mart.is_partitioned:
+            return {day: day for day in self.due_dates(mart)}
+        first = min([self._first_partitions.get(mart.name, date.min), *self.bases[mart.name]])
+        return {each: day for day in self.due_dates(mart) for each in mart.window(day) if each >= first}
 
-    def _loss(self, mart, partition, old, new, asked):
-        """How a write has replaced what cannot be built again, or has invented a past."""
-        is_tonight = asked.is_tonight and new.run_date >= asked.first
-        if old is None or not old.sql:
-            return None if is_tonight else self._invention(mart, partition, new, asked)
-        if gone := [read.input for read, rows in old.reading.reads.items() if self._has_expired(read, rows)]:
-            return f"was built again, though days that it read have left {gone}"
-        if is_tonight or mart.restate == "always":
-            return None
-        if mart.restate == "never":
-            return "was built again, though it is final"
-        lookups = [read.input for read in old.reading.reads if read.how == "lookup" and self._changes(old, read)]
-        if lookups and mart.is_partitioned and mart.shape.is_labelled:
-            return f"is a snapshot, and got today's rows of {lookups}"
-        if asked.first <= asked.last and not asked.is_tonight:
-            return None
-        if lookups:
-            return f"was built again unasked, with today's rows of {lookups}"
-        for read in (
-            each for each in old.reading.reads if each.how == "dated" and not self._is_partitioned(each.input)
-        ):
-            for day, (before, after) in self._changes(old, read).items():
-                if is_rewritten(before, after) and (day >= self.recent or len(after) < len(before)):
-                    return f"was built again unasked, though {day} of {read.input} was rewritten"
-        return None
-
-    def _invention(self, mart, partition, new, asked):
-        for read in (each for each in new.reading.reads if each.how == "dated" and each.first > date.min):
-            oldest = self._oldest(read.input)
-            is_an_origin = read.input not in self.marts or self._is_partitioned(read.input)
-            if is_an_origin and any(read.first <= day <= read.last and day < oldest for day in self._ever[read.input]):
-                return f"was filled, though days that it reads have left {read.input}"
-        if mart.restate == "always" or (asked.first <= asked.last and not asked.is_tonight):
-            return None
-        built = [basis for each, basis in sorted(self.bases[mart.name].items()) if each < partition and basis.sql]
-        if built and mart.is_partitioned and mart.shape.is_labelled:
-            reads = built[-1].reading.reads
-            if any(read.how == "lookup" and self._changes(built[-1], read) for read in reads):
-                return "is a snapshot, and was filled unasked with today's rows"
-        return None
-
-    def _is_needed(self, mart, partition, old, new, asked):
-        if old is None or old.is_accepted or old.has_mixed_sql or (old.sql, old.run_date) != (new.sql, new.run_date):
-            return True
-        last = end_of_month(partition) if mart.shape.is_by_month else partition
-        is_named = asked.first <= new.run_date <= asked.last or (asked.first <= last and partition <= asked.last)
-        if not mart.is_incremental:
-            inputs = {read.input for read in old.reading.reads} | {each.name for each in self.oracle.parts(mart)[1:]}
-            is_named = asked.first <= asked.last
-            return (is_named and not asked.resumes) or any(self._written_at[each] > old.at for each in inputs)
-        if is_named and not asked.resumes:
-            return True
-        return any(self._has_moved(old, read) for read in old.reading.reads if read.how == "dated" or is_named)
-
-    def check(self, status, rows):
-        """`rows` are those of each built table, as the warehouse has them."""
-        for name, mart in self.marts.items():
-            told = status[name]
-            listed = {*told.missing, *told.stale, *told.rewritten, *told.redefined}
-            if name not in rows:
-                if not listed and any(map(mart.is_due, days_between(self.since[name], self.through))):
-                    self._fault(mart, WHOLE, "was due and has not been built, and status does not fail")
-            elif rows[name] != self.tables[name] and mart.kind != "view":
-                self._fault(mart, WHOLE, "has changed with no write")
-            elif mart.is_partitioned:
-                self._check_partitions(mart, listed)
-            elif not (listed or told.is_behind):
-                self._compare(mart, WHOLE, rows[name], self._right_table(mart))
-            for partition, basis in self.bases[name].items():
-                is_alarm = basis.run_date in told.rewritten and mart.is_partitioned and not mart.shape.is_by_month
-                if is_alarm and len(mart.window(basis.run_date)) == 1 and basis.sql == self._sql(mart):
-                    if not any(self._has_moved(basis, read) for read in basis.reading.reads):
-                        self._fault(mart, partition, "is called rewritten, and nothing that it read has changed")
-
-    def _check_partitions(self, mart, listed):
-        for partition, run_date in self._owners(mart).items():
-            if run_date not in listed and partition >= self._oldest(mart.name):
-                held = [row for row in self.tables[mart.name] if mart.partition_of(row[0]) == partition]
-                self._compare(mart, partition, held, self._right(mart, partition, run_date))
-
-    def _compare(self, mart, partition, held, right):
-        if right is not None and held != right:
-            differences = {str(day): rows for day, rows in changed_days(held, right).items()}
-            words = {day: [[row[1:] for row in side] for side in rows] for day, rows in differences.items()}
-            self._fault(mart, partition, f"is wrong and called current. It has, and should have: {words}")
-
-    def _right_table(self, mart):
-        due = [day for day in days_between(self.since[mart.name], self.through) if mart.is_due(day)]
-        if not mart.is_cumulative:
-            return self._right(mart, WHOLE, due[-1]) if due else None
-        by_date = [self._right(mart, day, day) for day in due]
-        if None in by_date:
-            return None
-        if mart.shape.reads_itself:
-            return [(due[-1], 0, sum(rows[0][2] for rows in by_date))]
-        return merged(mart, by_date)
-
-    def _right(self, mart, partition, run_date):
-        """What today's inputs give, unless all that has changed in them is such as leaves a partition current."""
-        basis = self.bases[mart.name].get(partition)
-        if basis and basis.is_accepted:
-            return None
-        if basis and basis.sql == self._sql(mart) and mart.kind != "view":
-            is_frozen = mart.restate == "never" or any(self._has_expired(*each) for each in basis.reading.reads.items())
-            if basis.run_date == run_date or is_frozen:
-                if mart.restate == "never" or all(self._is_excused(mart, basis, each) for each in basis.reading.reads):
-                    return basis.reading.rows
-        return self.oracle.reading(mart, run_date, partition, run_date < self.through).rows
-
-    def _is_excused(self, mart, basis, read):
-        changes = self._changes(basis, read)
-        if mart.is_incremental and read.how != "dated":
-            return True
-        if mart.shape.is_weekly and not mart.is_incremental:
-            if read.how != "dated" or not self._is_partitioned(read.input):
-                return True
-        oldest = self._oldest(read.input)
-        for day, (before, after) in changes.items():
-            is_leaving = day == oldest and day < self.recent and len(after) < len(before)
-            # Only a run hashes rows, and only those of recent days.
-            is_unseen = len(before) == len(after) and (day < self.recent or self._is_unhashed(read.input, day))
-            is_watched_by_digest = mart.is_incremental and not self._is_partitioned(read.input)
-            if day >= oldest and not (is_watched_by_digest and (is_leaving or is_unseen)):
-                return False
-            if day < oldest and not (mart.is_incremental or self._is_partitioned(read.input)):
-                return False
-        return True
-
-    hashed_at = 0
-
-    def had_a_whole_night(self):
-        self.hashed_at = self._clock
-
-    def _is_unhashed(self, name, day):
-        return self._changed_at[name].get(day, 0) > self.hashed_at
-
-    def check_mended(self, status):
-        """After a whole night, no recent partition is left stale whose inputs are in order and have only grown."""
-        for name, mart in self.marts.items():
-            above = [each.input for basis in self.bases[name].values() for each in basis.reading.reads]
-            above = self.ancestors(mart) | {name} if name in above or mart.is_cumulative else self.ancestors(mart)
-            if any(status[each].undecided or self._has_old_faults(status[each]) for each in above - {name}):
-                continue
-            for partition, run_date in self._owners(mart).items() if mart.is_incremental else ():
-                is_listed = run_date in (*status[name].missing, *status[name].stale)
-                if is_listed and run_date >= self.recent and self._can_be_mended(mart, partition, name in above):
-                    if not (name in above and self._has_old_faults(status[name])):
-                        self._fault(mart, partition, "has only grown, and the night has not mended it")
-
-    def _has_old_faults(self, told):
-        return any(day < self.recent for day in (*told.missing, *told.stale))
-
-    def _can_be_mended(self, mart, partition, carries_over):
-        """A date's fellows count too: those that it builds on, or that share its run date."""
-        owners = self._owners(mart)
-        fellows = [each for each in owners if carries_over or owners[each] == owners[partition]]
-        if mart.restate == "never" or (mart.kind == "tally" and min(owners) < self.recent):
-            return False
-        for each in fellows:
-            basis = self.bases[mart.name].get(each)
-            reading = basis.reading if basis else self.oracle.reading(mart, owners[each], each)
-            if basis and (basis.is_accepted or basis.sql != self._sql(mart)):
-                return False
-            for read in reading.reads:
-                since = basis.at if basis else 0
-                if read.how == "lookup" and (basis is None or self._written_at[read.input] > since):
-                    return False
-                if self._rewritten_at[read.input] > since and mart.restate != "always":
-                    return False
-                if any(read.first <= day < self._oldest(read.input) for day in self._ever[read.input]):
-                    return False
-                if self._is_partitioned(read.input) and read.first < self._oldest(read.input):
-                    return False
-        return True
-
-    def ancestors(self, mart):
-        parents = [self.marts[each] for each in mart.parents if each in self.marts]
-        return {each.name for each in parents}.union(*map(self.ancestors, parents))
-
-    def _owners(self, mart):
-        """The run date of each partition: the latest due date whose window covers it."""
-        due = filter(mart.is_due, days_between(self.since[mart.name], self.through))
-        return {partition: day for day in due for partition in (mart.window(day) if mart.is_partitioned else [day])}
-
-    def _changes(self, basis, read):
-        now = [row for row in self.tables.get(read.input, ()) if read.first <= row[0] <= read.last]
-        return changed_days(basis.reading.reads[read], now)
-
-    def _has_moved(self, basis, read):
-        """Even if it has since changed back."""
-        return any(read.first <= day <= read.last and at > basis.at for day, at in self._changed_at[read.input].items())
-
-    def _has_expired(self, read, rows):
-        return read.how == "dated" and any(row[0] < self._oldest(read.input) for row in rows)
-
-    def _oldest(self, name):
+    def oldest(self, name):
         """Earlier days have left the table."""
-        if not self._is_partitioned(name):
+        if not self.is_partitioned(name):
             return min((row[0] for row in self.tables.get(name, ())), default=date.max)
         kept = self.marts[name].kept_days
         return self.through - timedelta(kept - 1) if kept else date.min
 
-    def _is_partitioned(self, name):
-        return name in self.marts and self.marts[name].is_partitioned
+    def changes(self, basis, read):
+        """The rows of each day that differs, as they were read and as they are."""
+        now = [row for row in self.tables.get(read.input, ()) if read.first <= row[0] <= read.last]
+        return changed_days(basis.reading.reads[read], now)
 
-    def _sql(self, mart):
-        return [(each.shape.mode, each.sql) for each in self.oracle.parts(mart)]
+    def has_moved(self, basis, read):
+        """Even if it has since changed back."""
+        return any(read.first <= day <= read.last and at > basis.at for day, at in self.changed_at[read.input].items())
 
-    def _has_mixed_sql(self, mart):
-        parts = self.oracle.parts(replace(mart, kind="daily"))[1:]
-        return any(
-            (basis := self.bases[each.name].get(WHOLE)) is None or basis.sql != self._sql(each) for each in parts
-        )
+    def changed_lookups(self, basis):
+        return [read.input for read in basis.reads("lookup") if self.changes(basis, read)]
+
+    def expired_inputs(self, basis):
+        """Those that a day which was read has left."""
+        rows = basis.reading.reads
+        return [
+            each.input for each in basis.reads("dated") if rows[each] and rows[each][0][0] < self.oldest(each.input)
+        ]
+
+    def has_lost_days(self, read):
+        """Whether days that it would read have had rows, and have left the table."""
+        oldest = self.oldest(read.input)
+        return any(read.first <= day <= read.last and day < oldest for day in self.days_ever[read.input])
+
+
+@dataclass
+class WriteCheck:
+    """A write touches only its own partitions, loses nothing, invents no past, and is needed."""
+
+    witness: Witness
+    mart: object
+    asked: Asked
+
+    def check(self, bases, rows):
+        witness, mart = self.witness, self.mart
+        if mart.is_partitioned:
+            touched = {mart.partition_of(day) for day in changed_days(witness.tables.get(mart.name, ()), rows)}
+            for partition in touched - bases.keys():
+                witness.fault(mart, partition, "was changed by the write of another partition")
+        if mart.is_incremental:
+            for partition, basis in bases.items():
+                if harm := self._harm(partition, basis):
+                    witness.fault(mart, partition, harm)
+        if not self.asked.is_crowded:
+            for partition in self._needless(bases):
+                witness.fault(mart, partition, "was built again for nothing")
+
+    def _harm(self, partition, new):
+        old = self.witness.bases[self.mart.name].get(partition)
+        if old and old.sql:
+            return self._loss(partition, old, new)
+        return None if self._is_tonight(new) else self._invention(partition, new)
+
+    def _is_tonight(self, new):
+        return self.asked.is_tonight and new.run_date >= self.asked.first
+
+    def _is_a_persons_choice(self, partition, new):
+        """A backfill also answers for the later dates that read its days, and a replay for the dates that it needs."""
+        asked = self.asked
+        if asked.is_tonight or not asked.names_dates:
+            return False
+        is_a_reader = not asked.is_a_night and new.run_date >= asked.first
+        return asked.names(self.mart, partition, new.run_date) or is_a_reader or self.mart.is_cumulative
+
+    def _loss(self, partition, old, new):
+        """How a write has replaced what cannot be built again."""
+        if gone := self.witness.expired_inputs(old):
+            return f"was built again, though days that it read have left {gone}"
+        if self._is_tonight(new) or self.mart.restate == "always":
+            return None
+        if self.mart.restate == "never":
+            return "was built again, though it is final"
+        lookups = self.witness.changed_lookups(old)
+        if lookups and self.mart.is_a_snapshot:
+            return f"is a snapshot, and got today's rows of {lookups}"
+        if self._is_a_persons_choice(partition, new):
+            return None
+        if lookups:
+            return f"was built again unasked, with today's rows of {lookups}"
+        if rewritten := list(self._rewritten_days(old)):
+            return f"was built again unasked, though {rewritten} were rewritten"
+        return None
+
+    def _rewritten_days(self, old):
+        """An old day is only counted, and a partition mart's own rebuilt day counts as grown."""
+        witness = self.witness
+        for read in old.reads("dated"):
+            if witness.is_partitioned(read.input):
+                continue
+            for day, (before, after) in witness.changes(old, read).items():
+                if is_rewritten(before, after) and (day >= witness.recent or len(after) < len(before)):
+                    yield f"{day} of {read.input}"
+
+    def _invention(self, partition, new):
+        """How a past date has been filled with rows that it would not have had."""
+        witness, mart = self.witness, self.mart
+        for read in new.reads("dated"):
+            keeps_days = read.input not in witness.marts or witness.is_partitioned(read.input)
+            if keeps_days and read.first > date.min and witness.has_lost_days(read):
+                return f"was filled, though days that it reads have left {read.input}"
+        if mart.restate == "always" or self._is_a_persons_choice(partition, new):
+            return None
+        built = [basis for each, basis in sorted(witness.bases[mart.name].items()) if each < partition and basis.sql]
+        if mart.is_a_snapshot and built and witness.changed_lookups(built[-1]):
+            return "is a snapshot, and was filled unasked with today's rows"
+        return None
+
+    def _needless(self, bases):
+        """A replay takes in the later dates too, and a tally the earlier ones as well."""
+        needless = [partition for partition, basis in bases.items() if not self._is_needed(partition, basis)]
+        if self.mart.kind == "tally":
+            return needless if len(needless) == len(bases) else []
+        if self.mart.is_cumulative:
+            return [each for each in needless if each == min(bases)]
+        return needless
+
+    def _is_needed(self, partition, new):
+        witness, asked = self.witness, self.asked
+        old = witness.bases[self.mart.name].get(partition)
+        if old is None or old.is_accepted or old.has_mixed_sql:
+            return True
+        if old.sql != new.sql or old.run_date != new.run_date:
+            return True
+        if not self.mart.is_incremental:
+            return self._is_table_needed(old)
+        is_named = asked.names(self.mart, partition, new.run_date)
+        if is_named and not asked.resumes:
+            return True
+        return any(witness.has_moved(old, read) for read in (old.reading.reads if is_named else old.reads("dated")))
+
+    def _is_table_needed(self, old):
+        if self.asked.names_dates and not self.asked.resumes:
+            return True
+        inputs = [read.input for read in old.reading.reads]
+        inputs += [each.name for each in self.witness.oracle.parts(self.mart)[1:]]
+        return any(self.witness.written_at[each] > old.at for each in inputs)
+
+
+@dataclass
+class StatusCheck:
+    """What `status` does not list has the right rows, and what it calls rewritten has a cause."""
+
+    witness: Witness
+    mart: object
+    told: object
+    """The mart's status."""
+
+    def check(self, rows):
+        """`rows` are those in the warehouse, or None if the mart has not been built."""
+        witness, mart, told = self.witness, self.mart, self.told
+        listed = {*told.missing, *told.stale, *told.rewritten, *told.redefined}
+        if mart.kind == "view":  # It shows the views behind it as they stand.
+            listed.update(told.on_older_sql)
+        if rows is None:
+            if not listed and witness.due_dates(mart):
+                witness.fault(mart, WHOLE, "was due and has not been built, and status does not fail")
+        elif mart.kind != "view" and rows != witness.tables[mart.name]:
+            witness.fault(mart, WHOLE, "has changed with no write")
+        elif mart.is_partitioned:
+            self._check_partitions(rows, listed)
+            self._check_alarms()
+        elif not (listed or told.is_behind):
+            self._compare(WHOLE, rows, self._right_table())
+
+    def _check_partitions(self, rows, listed):
+        witness, mart = self.witness, self.mart
+        for partition, run_date in witness.owners(mart).items():
+            if run_date not in listed and partition >= witness.oldest(mart.name):
+                held = [row for row in rows if mart.partition_of(row[0]) == partition]
+                self._compare(partition, held, self._right(partition, run_date))
+
+    def _check_alarms(self):
+        """Status names run dates, so one changed partition is cause enough for all of its date."""
+        witness, mart = self.witness, self.mart
+        owners, bases = witness.owners(mart), witness.bases[mart.name]
+        for run_date in self.told.rewritten:
+            own = [basis for each, basis in bases.items() if run_date in (basis.run_date, owners.get(each))]
+            if not any(map(self._may_be_rewritten, own)):
+                witness.fault(mart, run_date, "is called rewritten, and nothing that it read has changed")
+
+    def _may_be_rewritten(self, basis):
+        has_moved = any(self.witness.has_moved(basis, read) for read in basis.reading.reads)
+        return has_moved or basis.sql != self.witness.sql_of(self.mart)
+
+    def _compare(self, partition, held, right):
+        """`right` is None where a person has accepted the rows."""
+        if right is None or held == right:
+            return
+        differences = {
+            str(day): f"has {[row[1:] for row in has]} for {[row[1:] for row in wants]}"
+            for day, (has, wants) in changed_days(held, right).items()
+        }
+        self.witness.fault(self.mart, partition, f"is wrong and called current: {differences}")
+
+    def _right_table(self):
+        due = self.witness.due_dates(self.mart)
+        if not self.mart.is_cumulative:
+            return self._right(WHOLE, due[-1])
+        by_date = [self._right(day, day) for day in due]
+        if None in by_date:
+            return None
+        if self.mart.kind == "tally":
+            return [(due[-1], 0, sum(rows[0][2] for rows in by_date))]
+        return merged(self.mart, by_date)
+
+    def _right(self, partition, run_date):
+        """What today's inputs give, unless all that has changed in them is such as leaves a partition current."""
+        witness = self.witness
+        basis = witness.bases[self.mart.name].get(partition)
+        if basis and basis.is_accepted:
+            return None
+        if basis and self._still_stands(basis, run_date):
+            return basis.reading.rows
+        return witness.oracle.reading(self.mart, run_date, partition, run_date < witness.through).rows
+
+    def _still_stands(self, basis, run_date):
+        witness, mart = self.witness, self.mart
+        if mart.kind == "view" or basis.sql != witness.sql_of(mart):
+            return False
+        if mart.restate == "never":
+            return True
+        # A later date takes the partition over, unless it could no longer give its rows.
+        if basis.run_date != run_date and not witness.expired_inputs(basis):
+            return False
+        watched = filter(self._is_watched, basis.reading.reads)
+        return all(self._leaves_it_current(basis, read) for read in watched)
+
+    def _is_watched(self, read):
+        if self.mart.is_incremental:
+            return read.how == "dated"
+        if self.mart.shape.is_weekly:  # Its other inputs move on each night, and it is not meant to.
+            return read.how == "dated" and self.witness.is_partitioned(read.input)
+        return True
+
+    def _leaves_it_current(self, basis, read):
+        witness = self.witness
+        changes, oldest = witness.changes(basis, read), witness.oldest(read.input)
+        if witness.is_partitioned(read.input):
+            return all(day < oldest for day in changes)
+        if not self.mart.is_incremental:
+            return not changes
+        return all(day < oldest or self._is_unseen(read.input, day, *rows) for day, rows in changes.items())
+
+    def _is_unseen(self, name, day, before, after):
+        """Only a run hashes rows, and only those of recent days. An old day that shrinks may be on its way out."""
+        witness = self.witness
+        is_old = day < witness.recent
+        if len(before) == len(after):
+            return is_old or witness.changed_at[name][day] > witness.hashed_at
+        return is_old and day == witness.oldest(name) and len(after) < len(before)
+
+
+@dataclass
+class NightCheck:
+    """After a whole night, no recent partition is left stale whose inputs are in order and have only grown."""
+
+    witness: Witness
+    mart: object
+    status: dict
+    """Of every mart."""
+
+    def check(self):
+        witness, mart, told = self.witness, self.mart, self.status[self.mart.name]
+        if not mart.is_incremental or mart.restate == "never":
+            return
+        if any(self.status[each].undecided or self._has_old_faults(each) for each in self._ancestors(mart)):
+            return
+        if self._carries_over and self._has_old_faults(mart.name):
+            return
+        if mart.kind == "tally" and witness.recent > FIRST:  # A night does not build it again from so far back.
+            return
+        owners = witness.owners(mart)
+        for run_date in (day for day in (*told.missing, *told.stale) if day >= witness.recent):
+            # A date's fellows count too: the partitions that it builds on, or that share its run date.
+            fellows = {each: day for each, day in owners.items() if self._carries_over or day == run_date}
+            if all(self._can_be_built(each, day) for each, day in fellows.items()):
+                witness.fault(mart, run_date, "has only grown, and the night has not mended it")
+
+    @property
+    def _carries_over(self):
+        return self.mart.is_cumulative or self.mart.shape.reads_itself
+
+    def _ancestors(self, mart):
+        parents = [self.witness.marts[each] for each in mart.parents if each in self.witness.marts]
+        return {each.name for each in parents}.union(*map(self._ancestors, parents))
+
+    def _has_old_faults(self, name):
+        told = self.status[name]
+        return any(day < self.witness.recent for day in (*told.missing, *told.stale))
+
+    def _can_be_built(self, partition, run_date):
+        witness, mart = self.witness, self.mart
+        basis = witness.bases[mart.name].get(partition)
+        if basis is None:
+            reads = witness.oracle.reading(mart, run_date, partition).reads
+            return all(self._has_only_grown(read, since=0) for read in reads)
+        if basis.is_accepted or basis.sql != witness.sql_of(mart):
+            return False
+        return all(self._has_only_grown(read, basis.at) for read in basis.reading.reads)
+
+    def _has_only_grown(self, read, since):
+        witness, name = self.witness, read.input
+        if read.how == "lookup" and witness.written_at[name] > since:
+            return False
+        if witness.rewritten_at[name] > since and self.mart.restate != "always":
+            return False
+        if witness.is_partitioned(name) and read.first < witness.oldest(name):
+            return False
+        return not any(read.first <= day < witness.oldest(name) for day in witness.days_ever[name])

@@ -18,7 +18,7 @@ from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.driver import Killed, Site
 from tests.model.marts import DECLARED, FIRST, RATES, SOURCES, days_between, random_mart, random_marts
-from tests.model.witness import WHOLE, Asked, Witness
+from tests.model.witness import WHOLE, Asked, NightCheck, StatusCheck, Witness
 
 
 class World:
@@ -29,13 +29,14 @@ class World:
         self.witness, self.log = Witness(self.marts, self.rng.choice([3, 14, 14])), []
         self.sources = [each for each in SOURCES if any(each in mart.parents for mart in self.marts.values())]
         self.today, self.asked, self._late = FIRST - timedelta(1), Asked(), []
+        self.status, self._advice = {}, []
         self._seen, self._is_staging, self._is_writing = {}, False, set()
         self._watch_writes(monkeypatch)
         if self.is_local:
             self._execute("", "SET threads = 1")  # The tables are tiny.
-        settings = f"catch_up_days = {self.witness.catch_up_days}\nskip_unchanged = {str(seed % 3 == 0).lower()}\n"
-        path = bench.folder.root / "pyproject.toml"
-        path.write_text(path.read_text().replace("[tool.martflow]\n", f"[tool.martflow]\n{settings}"))
+        self.site.setting(f"catch_up_days = {self.witness.catch_up_days}")
+        if seed % 3 == 0:
+            self.site.skipping()
         if DECLARED in self.sources:
             bench.folder.write({"sql/_sources.yml": f"{DECLARED}: {{date_column: day}}"})
         for mart in self.marts.values():
@@ -154,7 +155,7 @@ class World:
         new = random_mart(self.rng, old.name, old.parents, self.rng.choice(alike) if alike else None)
         if alike is days:
             new = replace(new, restate=old.restate, kept_days=old.kept_days)
-        self.log.append(f"{old} becomes {new}")
+        self.log.append(f"{old}\n  becomes {new}")
         self._write(new)
         if not alike:
             self.calmly(FIRST, self.today, select=[self._label(new)], full_refresh=True)
@@ -176,9 +177,17 @@ class World:
         """Returns the run, and a function that takes it one task further."""
         self.log.append(f"run {first or ''} {last or ''} {given}")
         run = self.site.start(first, last, on_request=on_request, **given)
-        asked = Asked(first, last or first, is_a_night=not last) if first else Asked()
-        asked = replace(asked, resumes=given.get("resume", False), full_refresh=given.get("full_refresh", False))
-        asked = replace(asked, is_crowded=is_crowded, is_tonight=asked.is_a_night and first >= self.witness.through)
+        is_a_night = bool(first and not last)
+        asked = Asked(
+            first or date.max,
+            last or first or date.min,
+            is_a_night=is_a_night,
+            is_tonight=is_a_night and first >= self.witness.through,
+            resumes=given.get("resume", False),
+            full_refresh=given.get("full_refresh", False),
+            is_crowded=is_crowded,
+            began_at=self.witness.clock,
+        )
 
         def step():
             outer, self.asked = self.asked, asked
@@ -258,7 +267,9 @@ class World:
         elif summary := (self.calmly if is_calm else self.in_any_weather)(self.today):
             if summary.result == "succeeded":
                 self.witness.had_a_whole_night()
-                self.witness.check_mended(self.check())
+                status = self.check()
+                for mart in self.marts.values():
+                    NightCheck(self.witness, mart, status).check()
                 self._raise_faults()
             return summary
         return None
@@ -308,7 +319,9 @@ class World:
         self._advice = advice(found, Request(root=project.root, target=project.settings.target), project)
         self.status = {f"marts.{node.removeprefix(self.site.prefix)}": each for node, each in found.items()}
         built = [name for name in self.marts if name in self.witness.tables and self.status[name].state != "unbuilt"]
-        self.witness.check(self.status, self._rows(built))
+        rows = self._rows(built)
+        for name, mart in self.marts.items():
+            StatusCheck(self.witness, mart, self.status[name]).check(rows.get(name))
         self._raise_faults()
         return self.status
 
@@ -323,7 +336,7 @@ class World:
         assert not self.witness.faults, self.story(*self.witness.faults)
 
     def story(self, *facts):
-        told = [words for each in getattr(self, "status", {}).values() for words in (*each.faults, *each.notes)]
+        told = [words for each in self.status.values() for words in (*each.faults, *each.notes)]
         lines = [f"catch_up_days = {self.witness.catch_up_days}", *self.marts.values(), *self.log, *told, *facts]
         return "\n".join(map(str, ["", *lines])).replace(self.bench.dataset, "marts")
 
@@ -372,7 +385,7 @@ class World:
                 dates = {partition: each.run_date for partition, each in receipts.items()}
                 rows = [] if mart.kind == "view" else self._rows([mart.name])[mart.name]
                 self.witness.wrote(mart, dates, rows, seen, self.asked, bool(increment and increment.drop_rows))
-                self.log.append(f"    wrote {' '.join(self.witness.writes[-1])}")
+                self.log.append(f"    wrote {mart.name} {' '.join(sorted(set(map(str, dates.values()))))}")
 
     def _has_landed(self, placed, stamp, increment):
         """Of a write whose run was killed."""
