@@ -1,7 +1,7 @@
 """Faults that the random model has found, each cut down to a short story."""
 
 from tests.helpers import on_both_in_ci
-from tests.model.stories import DAILY, backfill, load, numbers
+from tests.model.stories import DAILY, ROLLING, TODAY, backfill, listed, load, nights, numbers
 from tests.planning.stored import PARTITION
 
 pytestmark = on_both_in_ci
@@ -13,3 +13,31 @@ def test_a_backfill_stages_a_table_whose_rows_are_dated_by_the_run_date(site):
     load(site, {1: 1, 2: 2}).marts(parent=STAMPED, daily=DAILY_OF_PARENT)
     assert backfill(site, 1, 2).result == "succeeded"
     assert numbers(site, "daily") == [3, 3]
+
+
+def test_a_reader_still_follows_a_table_that_has_become_a_partition_mart(site):
+    load(site, {1: 1}).marts(parent="SELECT * FROM raw.s", daily=DAILY_OF_PARENT)
+    nights(site, 1)
+    load(site, {1: [1, 10], 2: 2}).marts(parent=(TODAY, PARTITION))
+    backfill(site, 1, 1, select="parent", full_refresh=True)
+    assert listed(site) == {"daily": {"stale": [1]}}
+    nights(site, 2)
+    assert numbers(site, "daily") == [11, 2]
+
+
+def test_a_date_is_kept_if_it_read_days_that_its_parent_gave_up_with_its_mode(site):
+    rolling = (ROLLING.format("marts.parent"), PARTITION)
+    load(site, {1: 1, 2: 2}).marts(parent="SELECT * FROM raw.s", rolling=rolling)
+    nights(site, 2)
+    site.marts(parent=(TODAY, PARTITION))
+    backfill(site, 2, 2, select="parent", full_refresh=True)
+    site.run(repair=True)
+    assert numbers(site, "rolling") == [3]
+
+
+def test_a_reader_is_listed_when_a_partition_mart_has_become_a_table(site):
+    load(site, {1: 1}).marts(parent=(TODAY, PARTITION), daily=DAILY_OF_PARENT)
+    nights(site, 1)
+    site.marts(parent="SELECT day, n + 1 AS n FROM raw.s")
+    backfill(site, 1, 1, select="parent", full_refresh=True)
+    assert listed(site) == {"daily": {"rewritten": [1]}}

@@ -151,10 +151,12 @@ class Judge:
             return
         for name, key, first, last, oldest, rows, hashed, unhashed in receipt.reads:
             node = self.renamed.get(name, name)
-            if (found := self.reads.digests(node, key)) is None:
+            if (found := self.reads.digests_for_a_receipt(node, key)) is None:
                 continue
             days, is_exact = found
-            if is_exact and not NO_DAY < oldest < days.oldest:
+            if not key and not days.is_written:  # It read partitions, and no count can be compared with those.
+                yield node, first, last, Change.REWRITTEN
+            elif is_exact and not NO_DAY < oldest < days.oldest:
                 yield node, first, last, days.compared_to((rows, hashed, unhashed), first, last, receipt.read_at)
             else:
                 yield node, first, last, days.changed_since(first, last, receipt.read_at)
@@ -177,7 +179,7 @@ class Judge:
         known = set()
         for name, key, _, _, oldest, *_ in (receipt and receipt.reads) or ():
             known.add(node := self.renamed.get(name, name))
-            if (found := self.reads.digests(node, key)) and NO_DAY < oldest < found[0].oldest:
+            if (found := self.reads.digests_for_a_receipt(node, key)) and NO_DAY < oldest < found[0].oldest:
                 return node
         for node, key, first, last in self.reads.of(partition, self.owner(partition) or partition, exact=False)[0]:
             if node in known or not (found := self.reads.digests(node, key)):

@@ -78,6 +78,13 @@ class PartitionReads:
         days = self._partitions_of(node)
         return None if days is None else (days, True)
 
+    def digests_for_a_receipt(self, node: str, key: str) -> tuple[Days, bool] | None:
+        """Where the input is now read in another way, as after a change of its mode, those days stand in."""
+        if found := self.digests(node, key):
+            return found
+        keys = (key for read, key in self._keyed(self.all) if read.input == node and read.how is How.DATED)
+        return next(((found[0], False) for each in keys if (found := self.digests(node, each))), None)
+
     def entries(self, reads: list[DaysRead]) -> list[Entry] | None:
         """For a receipt. None unless every one of them has its digest."""
         entries: list[Entry] = []
