@@ -60,6 +60,12 @@ class Oracle:
         through = [self.marts[each] for each in mart.parents if self.is_seen_through(each, reader or mart)]
         return [mart, *(part for each in through for part in self.parts(each, reader or mart))]
 
+    def inputs(self, mart):
+        """The tables that it reads, through those parts."""
+        parts = self.parts(mart)
+        names = {name for each in parts for name in (*each.parents, *([RATES] if each.looks_up else []))}
+        return names - {each.name for each in parts} | {mart.name}
+
 
 class _Query:
     def __init__(self, oracle, reader, run_date, is_past):

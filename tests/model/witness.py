@@ -49,12 +49,19 @@ class Basis:
     """Empty for a date that was accepted and never built."""
     at: int
     """On the witness's clock. martflow knew of every change before this."""
+    hashed_at: int = 0
+    """The witness's, at the time."""
     is_accepted: bool = False
     has_mixed_sql: bool = False
     """A view or a table on its way stood as older SQL had left it."""
 
     def reads(self, how):
         return [read for read in self.reading.reads if read.how == how]
+
+    def only_of(self, inputs):
+        """New SQL may have given up an input, and then what has become of that is of no account."""
+        reads = {read: rows for read, rows in self.reading.reads.items() if read.input in inputs}
+        return replace(self, reading=self.reading._replace(reads=reads))
 
 
 class Witness:
@@ -76,6 +83,9 @@ class Witness:
         """By table and day."""
         self.days_ever = defaultdict(set)
         """The days on which each table has had rows."""
+        self.unfinished = set()
+        """Each mart and date whose last attempt failed, or was part of a run that was killed."""
+        self.killed_at = 0
         self._first_partitions = {}
 
     # What it is told.
@@ -116,6 +126,7 @@ class Witness:
             self.sql_of(mart),
             # A run need not have seen what a rival wrote after it began.
             at=asked.began_at if asked.is_crowded else self.clock,
+            hashed_at=self.hashed_at,
             has_mixed_sql=self._has_mixed_sql(mart),
         )
 
@@ -133,6 +144,10 @@ class Witness:
 
     def had_a_whole_night(self):
         self.hashed_at = self.clock
+
+    def was_killed(self, run_dates):
+        self.killed_at = self.clock
+        self.unfinished.update((name, day) for day in run_dates for name in self.marts)
 
     def fault(self, mart, partition, words):
         self.faults.append(f"{mart.name} {words}" if partition == WHOLE else f"{mart.name} {partition} {words}")
@@ -224,7 +239,7 @@ class WriteCheck:
     def _harm(self, partition, new):
         old = self.witness.bases[self.mart.name].get(partition)
         if old and old.sql:
-            return self._loss(partition, old, new)
+            return self._loss(partition, old.only_of(self.witness.oracle.inputs(self.mart)), new)
         return None if self._is_tonight(new) else self._invention(partition, new)
 
     def _is_tonight(self, new):
@@ -300,12 +315,17 @@ class WriteCheck:
         if not self.mart.is_incremental:
             return self._is_table_needed(old)
         is_named = asked.names(self.mart, partition, new.run_date)
-        if is_named and not asked.resumes:
+        if is_named and self._builds_what_it_names:
             return True
         return any(witness.has_moved(old, read) for read in (old.reading.reads if is_named else old.reads("dated")))
 
+    @property
+    def _builds_what_it_names(self):
+        """A run that resumes leaves out what has succeeded."""
+        return not self.asked.resumes or (self.mart.name, self.asked.first) in self.witness.unfinished
+
     def _is_table_needed(self, old):
-        if self.asked.names_dates and not self.asked.resumes:
+        if self.asked.names_dates and self._builds_what_it_names:
             return True
         inputs = [read.input for read in old.reading.reads]
         inputs += [each.name for each in self.witness.oracle.parts(self.mart)[1:]]
@@ -355,8 +375,13 @@ class StatusCheck:
                 witness.fault(mart, run_date, "is called rewritten, and nothing that it read has changed")
 
     def _may_be_rewritten(self, basis):
-        has_moved = any(self.witness.has_moved(basis, read) for read in basis.reading.reads)
-        return has_moved or basis.sql != self.witness.sql_of(self.mart)
+        witness = self.witness
+        if any(witness.has_moved(basis, read) for read in basis.reading.reads):
+            return True
+        # A killed run takes its hashes with it. A day that is too old to be hashed again cannot be shown to be the same.
+        if basis.at < witness.killed_at and any(read.first < witness.recent for read in basis.reads("dated")):
+            return any(witness.has_moved(replace(basis, at=basis.hashed_at), read) for read in basis.reads("dated"))
+        return basis.sql != witness.sql_of(self.mart)
 
     def _compare(self, partition, held, right):
         """`right` is None where a person has accepted the rows."""

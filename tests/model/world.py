@@ -205,18 +205,26 @@ class World:
         run, step = self._start(*dates, **given)
         while step():
             pass
-        if run.summary:
-            self._ended(run)
+        self._ended(run)
         return run.summary
 
     def _ended(self, run):
+        if run.run is None or not run.run.days:
+            return
         request = run.run.request
-        if request.first and run.run.days:
+        if run.summary is None:
+            self.witness.was_killed(day.run_date for day in run.run.days)
+            return
+        if request.first:
             self.witness.through = max(self.witness.through, request.last or request.first)
-        outcomes = [each for day in run.run.days for each in day.progress.snapshot().outcomes.values()]
-        for each in (*outcomes, *(mend.outcome for mend in run.run.mends)):
+        ended = [(day.run_date, each) for day in run.summary.days for each in day.outcomes.values()]
+        for day, each in (*ended, *((mend.run_date, mend.outcome) for mend in run.summary.mends)):
+            name = f"marts.{each.id.removeprefix(self.site.prefix)}"
             if each.causes:
-                self.log.append(f"  {each.status}: {each.id} {each.message}")
+                self.witness.unfinished.add((name, day))
+                self.log.append(f"  {each.status}: {each.id} {day} {each.message}")
+            elif each.status == "succeeded":
+                self.witness.unfinished.discard((name, day))
 
     def in_any_weather(self, *dates, **given):
         """The run may be killed, or have another beside it. Returns its summary if it was left in peace."""
@@ -248,15 +256,18 @@ class World:
 
     def _two_at_once(self, *dates, **given):
         self.log.append("two at once")
-        _, step = self._start(*dates, is_crowded=True, **given)
+        run, step = self._start(*dates, is_crowded=True, **given)
         if not step():
+            self._ended(run)
             return
         if dates:
             self.witness.through = max(self.witness.through, *dates)
-        going = [step, self._start(is_crowded=True, **self._a_rival())[1]]
+        going = [(run, step), self._start(is_crowded=True, **self._a_rival())]
         while going:
-            if not (each := self.rng.choice(going))():
-                going.remove(each)
+            run, step = self.rng.choice(going)
+            if not step():
+                self._ended(run)
+                going.remove((run, step))
 
     def night(self, is_calm=False):
         fate = 1 if is_calm else self.rng.random()
@@ -316,18 +327,17 @@ class World:
             self.witness.through = max(self.witness.through, stored.started)
             self._expire_partitions()
             found = statuses(project, Survey(stored).states(project.marts))
+            self.status = {f"marts.{node.removeprefix(self.site.prefix)}": each for node, each in found.items()}
+            built = [name for name, told in self.status.items() if told.state != "unbuilt"]
+            rows = self._rows(warehouse, [name for name in built if name in self.witness.tables])
         self._advice = advice(found, Request(root=project.root, target=project.settings.target), project)
-        self.status = {f"marts.{node.removeprefix(self.site.prefix)}": each for node, each in found.items()}
-        built = [name for name in self.marts if name in self.witness.tables and self.status[name].state != "unbuilt"]
-        rows = self._rows(built)
         for name, mart in self.marts.items():
             StatusCheck(self.witness, mart, self.status[name]).check(rows.get(name))
         self._raise_faults()
         return self.status
 
-    def _rows(self, names):
+    def _rows(self, warehouse, names):
         selects = [f"SELECT '{index}' AS t, day, id, n FROM {name}" for index, name in enumerate(names)]
-        warehouse = self.bench.warehouse
         sql = names and warehouse.placement.resolved(self.bench.localised(" UNION ALL ".join(selects)), "query")
         found = sorted(warehouse.query(Query(sql), Stop()).values) if names else []
         return {name: [row[1:] for row in found if row[0] == str(index)] for index, name in enumerate(names)}
@@ -383,7 +393,7 @@ class World:
             if has_landed or self._has_landed(placed, stamp, increment):
                 receipts = increment.change.receipts if increment else {WHOLE: stamp}
                 dates = {partition: each.run_date for partition, each in receipts.items()}
-                rows = [] if mart.kind == "view" else self._rows([mart.name])[mart.name]
+                rows = [] if mart.kind == "view" else self._rows(self.bench.warehouse, [mart.name])[mart.name]
                 self.witness.wrote(mart, dates, rows, seen, self.asked, bool(increment and increment.drop_rows))
                 self.log.append(f"    wrote {mart.name} {' '.join(sorted(set(map(str, dates.values()))))}")
 
