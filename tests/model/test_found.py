@@ -41,3 +41,14 @@ def test_a_reader_is_listed_when_a_partition_mart_has_become_a_table(site):
     site.marts(parent="SELECT day, n + 1 AS n FROM raw.s")
     backfill(site, 1, 1, select="parent", full_refresh=True)
     assert listed(site) == {"daily": {"rewritten": [1]}}
+
+
+def test_a_look_at_some_days_does_not_bring_back_those_that_have_expired(site):
+    site.setting("catch_up_days = 1")
+    load(site, {1: 1, 2: 2, 3: 3, 4: 4}).marts(daily=DAILY)
+    backfill(site, 1, 4)
+    load(site, {3: 3, 4: 4, 5: 5})
+    nights(site, 5)
+    backfill(site, 1, 1)
+    backfill(site, 2, 2)
+    assert numbers(site, "daily") == [1, 2, 3, 4, 5]

@@ -162,7 +162,7 @@ class Sighting:
     def applied_to(self, before: Days | None) -> Days:
         """The first look finds nothing changed."""
         earlier = before.by_day if before else {}
-        oldest = self._oldest(earlier)
+        oldest = self._oldest(before or Days())
         now = {day: each for day, each in self.found.items() if not _EARLIEST_REAL_DAY <= day < oldest}
         changes = {day: self._change(day, earlier.get(day, _EMPTY)) for day in now} if before else {}
         # A row that moves leaves one day rewritten, and would make another look merely grown.
@@ -177,11 +177,12 @@ class Sighting:
         began = min(oldest, before.began if before else NEVER)
         return Days(by_day, NO_DAY if NO_DAY in by_day else oldest, began)
 
-    def _oldest(self, earlier: Mapping[int, Day]) -> int:
+    def _oldest(self, before: Days) -> int:
         """An old day that has begun to shrink is leaving, as it does where rows are kept for so many hours."""
-        rows = {day: each.rows for day, each in earlier.items()} | {day: each[0] for day, each in self.found.items()}
+        rows = {day: each.rows for day, each in before.by_day.items() if day >= before.oldest}
+        rows |= {day: each[0] for day, each in self.found.items()}
         oldest = min((day for day, count in rows.items() if count and day >= _EARLIEST_REAL_DAY), default=NEVER)
-        is_leaving = oldest < self.recent_from and rows[oldest] < earlier.get(oldest, _EMPTY).rows
+        is_leaving = oldest < self.recent_from and rows[oldest] < before.by_day.get(oldest, _EMPTY).rows
         return oldest + 1 if is_leaving and oldest not in self.reloaded else oldest
 
     def _change(self, day: int, was: Day) -> Change:
