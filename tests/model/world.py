@@ -29,7 +29,9 @@ class World:
         self.witness, self.log = Witness(self.marts, self.rng.choice([3, 14, 14])), []
         self.sources = [each for each in SOURCES if any(each in mart.parents for mart in self.marts.values())]
         self.today, self.asked, self._late = FIRST - timedelta(1), Asked(), []
-        self.status, self._advice = {}, []
+        self.status, self._advice, self._checked_at = {}, [], None
+        self._to_refresh = set()
+        """The marts whose runs fail, and say to use --full-refresh."""
         self._seen, self._is_staging, self._is_writing = {}, False, set()
         self._watch_writes(monkeypatch)
         if self.is_local:
@@ -158,7 +160,11 @@ class World:
         self.log.append(f"{old}\n  becomes {new}")
         self._write(new)
         if not alike:
-            self.calmly(FIRST, self.today, select=[self._label(new)], full_refresh=True)
+            self._refresh(new.name)
+
+    def _refresh(self, name):
+        self._to_refresh.discard(name)
+        self.calmly(FIRST, self.today, select=[self._label(self.marts[name])], full_refresh=True)
 
     # The runs.
 
@@ -220,6 +226,8 @@ class World:
         ended = [(day.run_date, each) for day in run.summary.days for each in day.outcomes.values()]
         for day, each in (*ended, *((mend.run_date, mend.outcome) for mend in run.summary.mends)):
             name = f"marts.{each.id.removeprefix(self.site.prefix)}"
+            if each.status == "failed" and "--full-refresh" in each.message:
+                self._to_refresh.add(name)
             if each.causes:
                 self.witness.unfinished.add((name, day))
                 self.log.append(f"  {each.status}: {each.id} {day} {each.message}")
@@ -298,7 +306,9 @@ class World:
         self.in_any_weather(repair=True, redefined=self.rng.random() < 0.5)
 
     def take_advice(self):
-        """Runs the first command that status prints, and returns it."""
+        """Does what failed runs have said to do. Then it runs the first command that status prints, and returns it."""
+        for name in sorted(self._to_refresh):
+            self._refresh(name)
         self.check()
         if not self._advice:
             return None
@@ -321,6 +331,8 @@ class World:
     def check(self):
         """Returns the status of each mart."""
         self._raise_faults()
+        if self._checked_at == (len(self.log), self.witness.clock):
+            return self.status  # Nothing has happened since.
         with self.site.opened() as (project, warehouse):
             stored = Stored(project, warehouse, None, Stop())
             # A run that was killed may or may not have left word of its date.
@@ -334,6 +346,7 @@ class World:
         for name, mart in self.marts.items():
             StatusCheck(self.witness, mart, self.status[name]).check(rows.get(name))
         self._raise_faults()
+        self._checked_at = (len(self.log), self.witness.clock)
         return self.status
 
     def _rows(self, warehouse, names):
