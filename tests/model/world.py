@@ -18,7 +18,7 @@ from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.driver import Killed, Site
 from tests.model.marts import DECLARED, FIRST, RATES, SOURCES, days_between, random_mart, random_marts
-from tests.model.witness import WHOLE, Asked, Witness
+from tests.model.witness import WHOLE, Asked, NightCheck, StatusCheck, Witness
 
 
 class World:
@@ -29,13 +29,16 @@ class World:
         self.witness, self.log = Witness(self.marts, self.rng.choice([3, 14, 14])), []
         self.sources = [each for each in SOURCES if any(each in mart.parents for mart in self.marts.values())]
         self.today, self.asked, self._late = FIRST - timedelta(1), Asked(), []
+        self.status, self._advice, self._checked_at = {}, [], None
+        self._to_refresh = set()
+        """The marts whose runs fail, and say to use --full-refresh."""
         self._seen, self._is_staging, self._is_writing = {}, False, set()
         self._watch_writes(monkeypatch)
         if self.is_local:
             self._execute("", "SET threads = 1")  # The tables are tiny.
-        settings = f"catch_up_days = {self.witness.catch_up_days}\nskip_unchanged = {str(seed % 3 == 0).lower()}\n"
-        path = bench.folder.root / "pyproject.toml"
-        path.write_text(path.read_text().replace("[tool.martflow]\n", f"[tool.martflow]\n{settings}"))
+        self.site.setting(f"catch_up_days = {self.witness.catch_up_days}")
+        if seed % 3 == 0:
+            self.site.skipping()
         if DECLARED in self.sources:
             bench.folder.write({"sql/_sources.yml": f"{DECLARED}: {{date_column: day}}"})
         for mart in self.marts.values():
@@ -154,10 +157,14 @@ class World:
         new = random_mart(self.rng, old.name, old.parents, self.rng.choice(alike) if alike else None)
         if alike is days:
             new = replace(new, restate=old.restate, kept_days=old.kept_days)
-        self.log.append(f"{old} becomes {new}")
+        self.log.append(f"{old}\n  becomes {new}")
         self._write(new)
         if not alike:
-            self.calmly(FIRST, self.today, select=[self._label(new)], full_refresh=True)
+            self._refresh(new.name)
+
+    def _refresh(self, name):
+        self._to_refresh.discard(name)
+        self.calmly(FIRST, self.today, select=[self._label(self.marts[name])], full_refresh=True)
 
     # The runs.
 
@@ -176,9 +183,17 @@ class World:
         """Returns the run, and a function that takes it one task further."""
         self.log.append(f"run {first or ''} {last or ''} {given}")
         run = self.site.start(first, last, on_request=on_request, **given)
-        asked = Asked(first, last or first, is_a_night=not last) if first else Asked()
-        asked = replace(asked, resumes=given.get("resume", False), full_refresh=given.get("full_refresh", False))
-        asked = replace(asked, is_crowded=is_crowded, is_tonight=asked.is_a_night and first >= self.witness.through)
+        is_a_night = bool(first and not last)
+        asked = Asked(
+            first or date.max,
+            last or first or date.min,
+            is_a_night=is_a_night,
+            is_tonight=is_a_night and first >= self.witness.through,
+            resumes=given.get("resume", False),
+            full_refresh=given.get("full_refresh", False),
+            is_crowded=is_crowded,
+            began_at=self.witness.clock,
+        )
 
         def step():
             outer, self.asked = self.asked, asked
@@ -196,18 +211,28 @@ class World:
         run, step = self._start(*dates, **given)
         while step():
             pass
-        if run.summary:
-            self._ended(run)
+        self._ended(run)
         return run.summary
 
     def _ended(self, run):
+        if run.run is None or not run.run.days:
+            return
         request = run.run.request
-        if request.first and run.run.days:
+        if run.summary is None:
+            self.witness.was_killed(day.run_date for day in run.run.days)
+            return
+        if request.first:
             self.witness.through = max(self.witness.through, request.last or request.first)
-        outcomes = [each for day in run.run.days for each in day.progress.snapshot().outcomes.values()]
-        for each in (*outcomes, *(mend.outcome for mend in run.run.mends)):
+        ended = [(day.run_date, each) for day in run.summary.days for each in day.outcomes.values()]
+        for day, each in (*ended, *((mend.run_date, mend.outcome) for mend in run.summary.mends)):
+            name = f"marts.{each.id.removeprefix(self.site.prefix)}"
+            if each.status == "failed" and "--full-refresh" in each.message:
+                self._to_refresh.add(name)
             if each.causes:
-                self.log.append(f"  {each.status}: {each.id} {each.message}")
+                self.witness.unfinished.add((name, day))
+                self.log.append(f"  {each.status}: {each.id} {day} {each.message}")
+            elif each.status == "succeeded":
+                self.witness.unfinished.discard((name, day))
 
     def in_any_weather(self, *dates, **given):
         """The run may be killed, or have another beside it. Returns its summary if it was left in peace."""
@@ -239,15 +264,18 @@ class World:
 
     def _two_at_once(self, *dates, **given):
         self.log.append("two at once")
-        _, step = self._start(*dates, is_crowded=True, **given)
+        run, step = self._start(*dates, is_crowded=True, **given)
         if not step():
+            self._ended(run)
             return
         if dates:
             self.witness.through = max(self.witness.through, *dates)
-        going = [step, self._start(is_crowded=True, **self._a_rival())[1]]
+        going = [(run, step), self._start(is_crowded=True, **self._a_rival())]
         while going:
-            if not (each := self.rng.choice(going))():
-                going.remove(each)
+            run, step = self.rng.choice(going)
+            if not step():
+                self._ended(run)
+                going.remove((run, step))
 
     def night(self, is_calm=False):
         fate = 1 if is_calm else self.rng.random()
@@ -258,7 +286,9 @@ class World:
         elif summary := (self.calmly if is_calm else self.in_any_weather)(self.today):
             if summary.result == "succeeded":
                 self.witness.had_a_whole_night()
-                self.witness.check_mended(self.check())
+                status = self.check()
+                for mart in self.marts.values():
+                    NightCheck(self.witness, mart, status).check()
                 self._raise_faults()
             return summary
         return None
@@ -276,7 +306,9 @@ class World:
         self.in_any_weather(repair=True, redefined=self.rng.random() < 0.5)
 
     def take_advice(self):
-        """Runs the first command that status prints, and returns it."""
+        """Does what failed runs have said to do. Then it runs the first command that status prints, and returns it."""
+        for name in sorted(self._to_refresh):
+            self._refresh(name)
         self.check()
         if not self._advice:
             return None
@@ -299,22 +331,26 @@ class World:
     def check(self):
         """Returns the status of each mart."""
         self._raise_faults()
+        if self._checked_at == (len(self.log), self.witness.clock):
+            return self.status  # Nothing has happened since.
         with self.site.opened() as (project, warehouse):
             stored = Stored(project, warehouse, None, Stop())
             # A run that was killed may or may not have left word of its date.
             self.witness.through = max(self.witness.through, stored.started)
             self._expire_partitions()
             found = statuses(project, Survey(stored).states(project.marts))
+            self.status = {f"marts.{node.removeprefix(self.site.prefix)}": each for node, each in found.items()}
+            built = [name for name, told in self.status.items() if told.state != "unbuilt"]
+            rows = self._rows(warehouse, [name for name in built if name in self.witness.tables])
         self._advice = advice(found, Request(root=project.root, target=project.settings.target), project)
-        self.status = {f"marts.{node.removeprefix(self.site.prefix)}": each for node, each in found.items()}
-        built = [name for name in self.marts if name in self.witness.tables and self.status[name].state != "unbuilt"]
-        self.witness.check(self.status, self._rows(built))
+        for name, mart in self.marts.items():
+            StatusCheck(self.witness, mart, self.status[name]).check(rows.get(name))
         self._raise_faults()
+        self._checked_at = (len(self.log), self.witness.clock)
         return self.status
 
-    def _rows(self, names):
+    def _rows(self, warehouse, names):
         selects = [f"SELECT '{index}' AS t, day, id, n FROM {name}" for index, name in enumerate(names)]
-        warehouse = self.bench.warehouse
         sql = names and warehouse.placement.resolved(self.bench.localised(" UNION ALL ".join(selects)), "query")
         found = sorted(warehouse.query(Query(sql), Stop()).values) if names else []
         return {name: [row[1:] for row in found if row[0] == str(index)] for index, name in enumerate(names)}
@@ -323,7 +359,7 @@ class World:
         assert not self.witness.faults, self.story(*self.witness.faults)
 
     def story(self, *facts):
-        told = [words for each in getattr(self, "status", {}).values() for words in (*each.faults, *each.notes)]
+        told = [words for each in self.status.values() for words in (*each.faults, *each.notes)]
         lines = [f"catch_up_days = {self.witness.catch_up_days}", *self.marts.values(), *self.log, *told, *facts]
         return "\n".join(map(str, ["", *lines])).replace(self.bench.dataset, "marts")
 
@@ -370,9 +406,9 @@ class World:
             if has_landed or self._has_landed(placed, stamp, increment):
                 receipts = increment.change.receipts if increment else {WHOLE: stamp}
                 dates = {partition: each.run_date for partition, each in receipts.items()}
-                rows = [] if mart.kind == "view" else self._rows([mart.name])[mart.name]
+                rows = [] if mart.kind == "view" else self._rows(self.bench.warehouse, [mart.name])[mart.name]
                 self.witness.wrote(mart, dates, rows, seen, self.asked, bool(increment and increment.drop_rows))
-                self.log.append(f"    wrote {' '.join(self.witness.writes[-1])}")
+                self.log.append(f"    wrote {mart.name} {' '.join(sorted(set(map(str, dates.values()))))}")
 
     def _has_landed(self, placed, stamp, increment):
         """Of a write whose run was killed."""

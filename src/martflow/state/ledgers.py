@@ -92,9 +92,7 @@ class Judge:
 
     def _judge(self, partition: date, receipt: Receipt | None) -> Verdict | None:
         if receipt is None or partition in self.history.gone:
-            owner = self.owner(partition) or partition
-            waits_for = next(iter(self.unsettled_inputs(partition, owner, exact=False)), None)
-            return Verdict(owner, State.MISSING, waits_for=waits_for)
+            return Verdict(self.owner(partition) or partition, State.MISSING)
         is_redefined = receipt.definition not in ("", self._definition) or receipt.mark == Mark.REDEFINED
         changes, waits_for, older = self._changes(partition, receipt)
         if not (changes or waits_for or older or is_redefined or receipt.mark) and self._has_one_owner:
@@ -148,10 +146,12 @@ class Judge:
             return
         for name, key, first, last, oldest, rows, hashed, unhashed in receipt.reads:
             node = self.renamed.get(name, name)
-            if (found := self.reads.digests(node, key)) is None:
+            if (found := self.reads.digests_for_a_receipt(node, key)) is None:
                 continue
             days, is_exact = found
-            if is_exact and not NO_DAY < oldest < days.oldest:
+            if not key and not days.is_written:  # It read partitions, and no count can be compared with those.
+                yield node, first, last, Change.REWRITTEN
+            elif is_exact and not NO_DAY < oldest < days.oldest:
                 yield node, first, last, days.compared_to((rows, hashed, unhashed), first, last, receipt.read_at)
             else:
                 yield node, first, last, days.changed_since(first, last, receipt.read_at)
@@ -174,7 +174,7 @@ class Judge:
         known = set()
         for name, key, _, _, oldest, *_ in (receipt and receipt.reads) or ():
             known.add(node := self.renamed.get(name, name))
-            if (found := self.reads.digests(node, key)) and NO_DAY < oldest < found[0].oldest:
+            if (found := self.reads.digests_for_a_receipt(node, key)) and NO_DAY < oldest < found[0].oldest:
                 return node
         run_date, has_rows = self.owner(partition) or partition, receipt is not None and receipt.rows != 0
 
@@ -196,9 +196,9 @@ class Judge:
         # A parent has not lost the first dates that it still owes.
         return date.fromordinal(max(read.first, days.began)) not in self._input_state(read.input).verdicts
 
-    def unsettled_inputs(self, partition: date, run_date: date, exact: bool = True) -> list[str]:
+    def unsettled_inputs(self, partition: date, run_date: date) -> list[str]:
         """Those that are missing or stale on a day that the partition would read."""
-        dated = self.reads.of(partition, run_date, exact)[0]
+        dated = self.reads.of(partition, run_date)[0]
         return [node for node, _, first, last in dated if any_within(self._input_state(node).unsettled, first, last)]
 
     def receipt(self, partition: date, run_date: date, read_at: int) -> Receipt:
