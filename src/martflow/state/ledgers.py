@@ -189,7 +189,7 @@ class Judge:
         if (found := self.reads.digests(read.input, read.key)) is None:
             return False
         days, _ = found
-        if has_rows:  # They may be older than the first look at the input.
+        if has_rows and read.input != self.node:  # They may be older than the first look at the input.
             return read.last < days.oldest or days.has_lost(read.first, read.last)
         if read.first == NO_DAY or not days.has_lost(read.first, read.last):
             return False  # A read of all days so far takes those that are left.
