@@ -34,6 +34,7 @@ _COMMANDS = {
         "status": "Say which marts and dates are missing, stale or built with older SQL, and why. Builds nothing.",
         "repair": "Build what `status` lists, in order. Drops no rows that it cannot rebuild.",
         "backfill": "Rebuild a range of dates, and leave the present right.",
+        "undo": "Put back the rows that a mart's last write replaced, from the clone that is kept for 7 days.",
         "ui": "Serve the Prefect UI with this project's local runs, until Ctrl-C.",
         "setup": "Save the blocks and automations in Prefect, from settings and the environment.",
         "doctor": "Try everything that a night needs, on BigQuery and Prefect themselves. Touches no mart.",

@@ -52,13 +52,16 @@ class ModeSettings(Protocol):
     def partition_grain(self) -> str: ...
     @property
     def unique_key(self) -> Sequence[str]: ...
+    @property
+    def model_fields_set(self) -> set[str]: ...
 
 
 @dataclass(frozen=True)
 class StoredRows:
     """The mart's table, if the new rows are going to join its rows."""
 
-    table: TableName
+    rows: str
+    """What follows FROM to read it. The columns have the names that the write will give them."""
     fields: Sequence[Field]
     required_filter: Field | None
     how_to_drop: str
@@ -83,6 +86,11 @@ class NewRows:
     def refusal(self, message: str) -> WarehouseError:
         return WarehouseError(message, self.at)
 
+    def require(self, checks: Sequence["Check"]) -> None:
+        for check in checks:
+            for row in self.select(check.sql):
+                raise check.refusal(*row)
+
 
 @dataclass(frozen=True)
 class Check:
@@ -106,6 +114,9 @@ class Mode:
     """Those that do nothing in any other mode."""
     is_incremental: ClassVar[bool] = False
     """A run replaces only some of the rows."""
+
+    keeps_old_keys: ClassVar[bool] = False
+    """Taking in a date again removes none of the rows that it no longer gives."""
 
     @property
     def shape(self) -> Shape:
@@ -169,6 +180,10 @@ class Mode:
 
     def leaves_old_rows(self, new: NewRows) -> bool:
         """For a cumulative mart whose every date has been staged again: whether any stored row would stay."""
+        return False
+
+    def forgets_days(self, new: NewRows) -> bool:
+        """Whether the new rows would take the place of other days' rows."""
         return False
 
     def checks(self, new: NewRows) -> list[Check]:

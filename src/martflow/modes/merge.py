@@ -16,6 +16,7 @@ class Merge(Mode):
     needs = ("unique_key",)
     own_settings = ("unique_key", "look_back_days", "look_ahead_days")
     is_incremental = True
+    keeps_old_keys = True
 
     @property
     def shape(self) -> Shape:
@@ -43,7 +44,7 @@ class Merge(Mode):
             return True
         has_new_row = f"EXISTS (SELECT 1 FROM {quoted(new.table)} AS s WHERE {self._same_key})"
         where = f"{days.any_partition(new.stored.required_filter, 't')} AND NOT {has_new_row}"
-        return bool(new.select(f"SELECT 1 FROM {quoted(new.stored.table)} AS t WHERE {where} LIMIT 1"))
+        return bool(new.select(f"SELECT 1 FROM {new.stored.rows} AS t WHERE {where} LIMIT 1"))
 
     def _has_key(self, stored: StoredRows) -> bool:
         return all(find_field(stored.fields, name) for name in self.settings.unique_key)
@@ -120,7 +121,7 @@ class Merge(Mode):
 
         keys = f"SELECT DISTINCT {', '.join(self._columns)} FROM {quoted(new.table)} AS s"
         return Check(
-            f"SELECT COUNT(*) FROM {quoted(stored.table)} AS t JOIN ({keys}) AS s ON {self._same_key} "
+            f"SELECT COUNT(*) FROM {stored.rows} AS t JOIN ({keys}) AS s ON {self._same_key} "
             f"WHERE {days.any_partition(stored.required_filter, 't')} AND {self._partitions(new)} "
             f"GROUP BY {', '.join(self._columns)} HAVING COUNT(*) > 1 LIMIT 1",
             refusal,

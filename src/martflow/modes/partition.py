@@ -1,6 +1,6 @@
 """Each run replaces the rows of a window of days around its date."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
@@ -8,7 +8,7 @@ from martflow.modes.base import Check, Delete, Insert, Mode, NewRows, Shape, Sta
 from martflow.modes.grain import DAYS, MONTHS, Grain
 from martflow.problems import Location, WarehouseError, counted
 from martflow.sql import days
-from martflow.sql.fields import Field
+from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
 
 
@@ -36,17 +36,19 @@ class Partition(Mode):
         return f"own.{quoted(window.column)} < {days.literal(window.start)}"
 
     def statements(self, new: NewRows) -> list[Statement]:
-        spans = self._spans(new.partitions)
-        field = days.date_field(new.fields, self.settings.partition_by or "", "partition_by", new.at)
-        windows = [days.window_of(field, first, last, new.zone) for first, last in spans]
+        stored, staged = (self.within(new.partitions, new.fields, new.zone, new.at, alias) for alias in "ts")
+        is_whole_window = self._spans(new.partitions) == [self.days_of(new.run_date)]
+        return [Delete(stored), Insert() if is_whole_window else Insert(staged)]
 
-        def within(alias: str) -> str:
-            return f"({' OR '.join(days.within(window, alias) for window in windows)})"
+    def within(
+        self, partitions: Iterable[date], fields: Sequence[Field], zone: ZoneInfo, at: Location, alias: str
+    ) -> str:
+        """A condition that the row with that alias is in one of these partitions."""
+        field = days.date_field(fields, self.settings.partition_by or "", "partition_by", at)
+        windows = (days.window_of(field, first, last, zone) for first, last in self._spans(partitions))
+        return f"({' OR '.join(days.within(window, alias) for window in windows)})"
 
-        is_whole_window = spans == [self.days_of(new.run_date)]
-        return [Delete(within("t")), Insert() if is_whole_window else Insert(within("s"))]
-
-    def _spans(self, partitions: Sequence[date]) -> list[tuple[date, date]]:
+    def _spans(self, partitions: Iterable[date]) -> list[tuple[date, date]]:
         """The first and the last day of each run of neighbouring partitions."""
         spans: list[tuple[date, date]] = []
         for first, last in map(self.grain.period, sorted(partitions)):
@@ -54,6 +56,21 @@ class Partition(Mode):
                 first = spans.pop()[0]
             spans.append((first, last))
         return spans
+
+    def forgets_days(self, new: NewRows) -> bool:
+        if (
+            self.grain is DAYS
+            or new.stored is None
+            or not find_field(new.stored.fields, self.settings.partition_by or "")
+        ):
+            return False
+        field = days.date_field(new.fields, self.settings.partition_by or "", "partition_by", new.at)
+        month = days.window_of(field, *self.grain.period(new.partitions[-1]), new.zone)
+        first, last = (
+            f"(SELECT {end}({days.day_of(field, new.zone, 't')}) FROM {rows} AS t WHERE {days.within(month, 't')})"
+            for end, rows in (("MIN", quoted(new.table)), ("MAX", new.stored.rows))
+        )
+        return bool(new.select(f"SELECT {first} > {last}")[0][0])
 
     def checks(self, new: NewRows) -> list[Check]:
         window = self._window(new.fields, new.run_date, new.zone, new.at)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from prefect import flow
+from prefect import flow, get_run_logger
 from prefect.client.schemas.objects import State
 from prefect.context import TagsContext
 from prefect.runtime import flow_run
@@ -22,20 +22,24 @@ from martflow.orchestration.alerting.run_alerts import (
     tell_not_started,
     watching_deadlines,
 )
+from martflow.orchestration.artifacts import Artifact
 from martflow.orchestration.credentials import connect
 from martflow.orchestration.current import current_run, has_run_before
 from martflow.orchestration.dispatcher import Dispatcher
 from martflow.orchestration.events import REPORTED
 from martflow.orchestration.handover import handover
 from martflow.orchestration.outbox import PATIENCE, Outbox
-from martflow.orchestration.recording import recorded
+from martflow.orchestration.recording import recorded, starter
 from martflow.orchestration.results_topic import publishing_results
 from martflow.orchestration.shield import shielded
 from martflow.orchestration.showing import shown, tidy_logs
+from martflow.orchestration.undoing import carry_out_undo
 from martflow.planning.request import Request
 from martflow.problems import CannotStartError, cut, listed
 from martflow.project.names import BACKFILL, BUILD
 from martflow.project.settings import load_settings, project_root
+from martflow.reporting.markdown import code
+from martflow.reporting.nodes import SUMMARY
 from martflow.reporting.summary import Summary
 from martflow.run.loop import Timing
 from martflow.run.prepare import prepare_run
@@ -108,7 +112,8 @@ def build_marts(
 
 def _name_by_range() -> str:
     first, last = (flow_run.parameters.get(name) for name in ("first_date", "last_date"))
-    return (f"{first} to {last}" if first or last else "repair") + _what_is_special()
+    undated = "undo" if flow_run.parameters.get("undo") or flow_run.parameters.get("undo_run") else "repair"
+    return (f"{first} to {last}" if first or last else undated) + _what_is_special()
 
 
 @flow(
@@ -131,6 +136,8 @@ def backfill(
     project_dir: str | None = None,
     redefined: bool = False,
     allow_uncommitted: bool = False,
+    undo: bool = False,
+    undo_run: str | None = None,
 ) -> State[Any]:
     """Rebuilds a range of dates, and whatever must follow. With no dates, repairs what is missing or stale.
 
@@ -147,8 +154,28 @@ def backfill(
         project_dir: The project's folder. By default it is found from the working folder upwards.
         redefined: With no dates, also rebuild those that were built with older SQL.
         allow_uncommitted: Build a protected target from files that are not committed. It is recorded.
+        undo: With no dates: build nothing, and put back what the last write of each selected mart replaced.
+        undo_run: The id of the run whose write is undone, in place of the last.
     """
+    if undo or undo_run:
+        return _undo(locals())
     return _carry_out(locals() | {"repair": not (first_date or last_date)})
+
+
+def _undo(parameters: Mapping[str, Any]) -> State[Any]:
+    tidy_logs()
+    try:
+        if parameters["first_date"] or parameters["last_date"] or parameters["full_refresh"]:
+            raise CannotStartError("an undo takes no dates and no full_refresh.")
+        if has_run_before():
+            raise CannotStartError("a Retry would undo the undo. Start a new run.")
+        report = carry_out_undo(Request.of(parameters), str(flow_run.id), starter())
+    except CannotStartError as error:
+        tell_not_started(str(error))
+        return Failed(message=f"Nothing was put back: {error}")
+    get_run_logger().info("%s", text := "\n".join(report.lines))
+    Artifact(SUMMARY, "What was put back").write(code(text))
+    return Completed(message=report.lines[0], data=report.json) if report.has_succeeded else Failed(message=text)
 
 
 def _carry_out(parameters: Mapping[str, Any]) -> State[Any]:

@@ -21,7 +21,7 @@ _RECORD_EVERY = 5
 @contextmanager
 def recorded(run: Run) -> Iterator[None]:
     started = time.monotonic()
-    record = open_record(run, flow_run.run_count, _starter())
+    record = open_record(run, flow_run.run_count, starter())
     try:
         with repeatedly("write the run record", partial(write_record, run, record), every=_RECORD_EVERY):
             yield
@@ -36,7 +36,7 @@ def recorded(run: Run) -> Iterator[None]:
             get_run_logger().error("The run record could not be written: %s", run.record_failure)
 
 
-def _starter() -> str:
+def starter() -> str:
     """On a worker, the account that the process runs under says nothing. Prefect Cloud knows the person."""
     run = current_run()
     if run.created_by and run.created_by.display_value:

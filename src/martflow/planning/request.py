@@ -34,6 +34,8 @@ class Request:
     """For a repair: also the dates that were built with older SQL."""
     rebuild_reloaded: bool = False
     """For a resumed run: also the marts whose sources have changed since they were built."""
+    undo_run: str | None = None
+    """For an undo: the id of the run whose write is undone."""
     scheduled: datetime = field(default_factory=lambda: datetime.now(UTC))
     target: str | None = None
     select: Sequence[str] = ()

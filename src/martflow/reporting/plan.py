@@ -44,7 +44,7 @@ def _how(run: Run, node: str) -> str:
 
 
 def cautions_of(run: Run) -> list[str]:
-    """The named dates that are left as they are, and what a full refresh leaves owing."""
+    """The named dates that are left as they are, what a full refresh leaves owing, and what cannot be undone."""
     project, cautions, ask = run.project, list[str](), run.planned.ask
     for node, choice in run.planned.forecast.items():
         held = defaultdict[Held, list[date]](list)
@@ -57,4 +57,4 @@ def cautions_of(run: Run) -> list[str]:
         if choice.dropped_from and choice.dropped_from < ask.first:
             dates = date_spans([choice.dropped_from])
             cautions.append(f"{label} loses its dates from {dates} up to {ask.first}, and will list them as missing.")
-    return cautions
+    return [*cautions, *run.unkept]

@@ -6,21 +6,26 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import cache
 
-from martflow.modes.base import Delete, Insert, NewRows, StoredRows
+from martflow.modes.base import Delete, Insert, NewRows, Statement, StoredRows
+from martflow.modes.table import WHAT_FITS
 from martflow.problems import Location
 from martflow.project.marts import Mart
+from martflow.run.alteration import alter, swaps_made
 from martflow.run.mart_build import MartBuild
-from martflow.run.renames import with_renames
+from martflow.run.refusals import forgetting
+from martflow.run.renames import take_over
 from martflow.sql import days
 from martflow.sql.edits import replace_tables
+from martflow.sql.fields import Field
 from martflow.sql.names import quoted
 from martflow.sql.references import analyse
 from martflow.state.partitions import window_of
 from martflow.state.receipts import Beginning, Mark, Receipt, Stamp, version_after
+from martflow.warehouse.column_change import ColumnChange, swaps
 from martflow.warehouse.hashing import row_hash
 from martflow.warehouse.ledger import Ledger, read_ledger, unit_of
 from martflow.warehouse.protocol import Increment, LedgerChange, Query, Staged, TableInfo, no_rows
-from martflow.warehouse.schema_change import how_to_drop, refused_changes
+from martflow.warehouse.schema_change import how_to_drop, refuse_to_lose_history
 
 _MOST_TABLES_COMBINED = 50
 
@@ -32,6 +37,10 @@ class DateToWrite:
     """For each partition that it writes: what it reads."""
     query: Callable[[], AbstractContextManager[Mart]]
     """The placed mart, reading its inputs as that date must see them."""
+    is_routine: bool = False
+    """Its window moves on over partitions whose inputs have only grown."""
+    may_forget_days: bool = False
+    """The SQL does not show that it reads all the days that it replaces."""
 
 
 @dataclass
@@ -66,10 +75,16 @@ class IncrementBuild:
         staged = self._stage(only, self._own_rows(only.run_date, None))
         new = replace(self._new_rows(staged, only.run_date), partitions=list(only.receipts))
         statements = self._mart.mode.statements(new)
+        if only.may_forget_days and self._mart.mode.forgets_days(new):
+            raise forgetting(self.build.mart)
         receipts, written = self._with_rows(only.receipts, new)
-        increment = self._increment(receipts, new, statements)
         self._validate(staged, only.run_date)
-        self._publish(staged, only.run_date, increment)
+        before = self.ledger.history.receipts
+        replaced = (
+            day for day, each in receipts.items() if day in before and each.changed_at != before[day].changed_at
+        )
+        replaces_history = not only.is_routine and any(before[day].rows != 0 for day in replaced)
+        self._publish(staged, new, receipts, statements, replaces_history)
         return written
 
     def _stage(self, each: DateToWrite, own_rows: str | None, tag: str = "") -> Staged:
@@ -117,9 +132,10 @@ class IncrementBuild:
             column, min(new.partitions), self._mart.mode.grain.period(max(new.partitions))[1], new.zone
         )
         names = sorted(each.name for each in new.fields)
-        can_compare = with_stored and new.stored and sorted(each.name for each in new.stored.fields) == names
+        change = self._column_change(new.fields)
+        can_compare = with_stored and change and not change.is_any
         total = f"SUM({row_hash(names if can_compare else (), 't')})"
-        tables = [new.table, *([new.stored.table] if can_compare and new.stored else [])]
+        tables = [new.table, *([self._mart.name] if can_compare else [])]
         selects = (
             f"SELECT {side} AS side, {day} AS martflow_day, COUNT(*) AS n, {total} AS total "
             f"FROM {quoted(table)} AS t WHERE {days.within(window, 't')} GROUP BY martflow_day"
@@ -139,7 +155,7 @@ class IncrementBuild:
                 new = self._new_rows(staged, each.run_date)
                 mode.statements(new)  # It may refuse the columns.
                 if dates[1:]:  # Once the dates are combined, a check could no longer tell them apart.
-                    self._check(new)
+                    new.require(mode.checks(replace(new, stored=None)))
                 self._validate(staged, each.run_date)
                 written.rows[each.run_date] = staged.rows or 0
                 pile.append(staged)
@@ -150,14 +166,8 @@ class IncrementBuild:
                     passed.callback(self.build.warehouse.discard, pile[0])
             new = self._new_rows(pile[0], dates[-1].run_date) if dates[1:] else new
             receipts = self._marked({each.run_date: each.receipts[each.run_date] for each in dates}, written, new)
-            statements = mode.statements(new)
-            self._publish(pile[0], dates[-1].run_date, self._increment(receipts, new, statements))
+            self._publish(pile[0], new, receipts, mode.statements(new), replaces_history=True)
         return written
-
-    def _check(self, new: NewRows) -> None:
-        for check in self._mart.mode.checks(replace(new, stored=None)):
-            for row in new.select(check.sql):
-                raise check.refusal(*row)
 
     def _combined(self, pile: Sequence[Staged], run_date: date, number: int) -> Staged:
         if not self._mart.mode.is_incremental:
@@ -174,28 +184,59 @@ class IncrementBuild:
             marked[day] = receipt._replace(rows=written.rows[day], mark=mark)
         is_whole = before.keys() <= receipts.keys()
         is_clean = (
-            self.drops_rows or not self._mart.mode.is_incremental or not any(each.mark for each in marked.values())
+            self.drops_rows or not self._mart.mode.keeps_old_keys or not any(each.mark for each in marked.values())
         )
         if is_clean or (is_whole and not self._mart.mode.leaves_old_rows(new)):
             return {day: each._replace(mark="") for day, each in marked.items()}
         return marked
 
-    def _increment(
-        self, receipts: Mapping[date, Receipt], new: NewRows, statements: Sequence[Delete | Insert]
-    ) -> Increment:
+    def _publish(
+        self,
+        staged: Staged,
+        new: NewRows,
+        receipts: Mapping[date, Receipt],
+        statements: Sequence[Statement],
+        replaces_history: bool,
+    ) -> None:
+        """Nothing has changed so far, and the suite has passed."""
+        ledger, checks, change = self.ledger, self._mart.mode.checks(new), self._column_change(new.fields)
+        is_foreign = self.info is not None and self.info.stamp is None
+        if is_foreign:
+            self._refuse_to_shrink(new)
+        if self.info and (replaces_history or is_foreign or self.drops_rows or (change and change.is_any)):
+            self.build.keep()
+        if change and change.is_any:
+            new.require(checks)
+            ledger, checks = alter(self.build, ledger, change), []
         if self.drops_rows:
             statements = [Delete(), *(each for each in statements if isinstance(each, Insert))]
-        return Increment(self._change(receipts), statements, self.drops_rows, self._mart.mode.checks(new))
+        increment = Increment(self._ledger_change(ledger, receipts, new.fields), statements, self.drops_rows, checks)
+        lineage = max(each.lineage for each in receipts.values() if each.run_date == new.run_date)
+        stamp = Stamp(self._mart.mode.stamp, new.run_date, flags=self.flags, lineage=lineage)
+        self.build.warehouse.publish(staged, stamp, increment, self.build.stop)
 
-    def _change(self, receipts: Mapping[date, Receipt]) -> LedgerChange:
-        ledger, mode, history = self.ledger, self._mart.mode, self.ledger.history
+    def _refuse_to_shrink(self, new: NewRows) -> None:
+        """Where no .yml says that a mart which reads itself is a `table`, it may have been another tool's increment."""
+        if new.stored is None or "mode" in self._mart.settings.model_fields_set:
+            return
+        ((count,),) = new.select(f"SELECT COUNT(*) FROM {new.stored.rows} AS t")
+        if count > new.count:
+            fault = f"martflow never built the table, and would replace its {count:,} rows with {new.count:,}."
+            raise new.refusal(f"{fault} {WHAT_FITS} If that is meant, set `mode: table`.")
+
+    def _ledger_change(self, ledger: Ledger, receipts: Mapping[date, Receipt], fields: Sequence[Field]) -> LedgerChange:
+        mart, history = self.build.mart, ledger.history
         first = min(each.run_date for each in receipts.values())
-        since, unit = min(self.since or first, first), unit_of(self._mart)
+        since, unit, beginning = min(self.since or first, first), unit_of(mart), history.beginning
         if self.drops_rows:
-            return ledger.replacement(receipts, Beginning(since, True, unit, version_after()))
-        beginning = (
-            history.beginning if ledger.versions is not None else history.beginning._replace(since=since, unit=unit)
+            beginning = Beginning(since, True, unit, version_after())
+        elif ledger.versions is None or beginning.since is None:
+            beginning = beginning._replace(since=since, unit=unit)
+        beginning = beginning._replace(
+            renamed_from=str(mart.former_name or ""), swapped=swaps(mart, fields), unfinished=""
         )
+        if self.drops_rows:
+            return ledger.replacement(receipts, beginning)
         today = self.build.warehouse.placement.settings.latest_date(datetime.now(UTC))
         # A rollback to a real date clears a mistyped one in the future, which would refuse every later run.
         if self.build.permissions.allow_rollback and first <= today:
@@ -203,18 +244,23 @@ class IncrementBuild:
             if len(kept) < len(history.receipts):
                 return ledger.replacement(kept | dict(receipts), beginning)
         # Other runs' writes of other partitions matter only to a mart that builds on its earlier dates.
-        return ledger.change(receipts, beginning, guards_all=mode.carries_over)
+        return ledger.change(receipts, beginning, guards_all=mart.mode.carries_over)
 
-    def _publish(self, staged: Staged, run_date: date, increment: Increment) -> None:
-        lineage = max(each.lineage for each in increment.change.receipts.values() if each.run_date == run_date)
-        stamp = Stamp(self._mart.mode.stamp, run_date, flags=self.flags, lineage=lineage)
-        self.build.warehouse.publish(staged, stamp, increment, self.build.stop)
+    def _column_change(self, fields: Sequence[Field] | None) -> ColumnChange | None:
+        """None if no stored row stays."""
+        if self.info is None or self.info.is_view or self.drops_rows:
+            return None
+        swapped = swaps_made(self.ledger.history.beginning, self.info.fields)
+        return ColumnChange(self.build.mart, self.info, fields, swapped)
 
     def _new_rows(self, staged: Staged, run_date: date) -> NewRows:
-        warehouse, stop, mart, info = self.build.warehouse, self.build.stop, self.build.mart, self.info
+        """Raises if they cannot join the stored rows."""
+        warehouse, stop, mart = self.build.warehouse, self.build.stop, self.build.mart
         fields, stored = (staged.info or warehouse.describe(staged.table, stop) or TableInfo(())).fields, None
-        if info and not (self.drops_rows or info.is_view or any(refused_changes(mart, info.fields, fields))):
-            stored = StoredRows(self._mart.name, info.fields, info.required_filter, how_to_drop(mart))
+        if change := self._column_change(fields):
+            refuse_to_lose_history(mart, list(change.refusals()))
+            rows = change.stored_rows(self._mart.name)
+            stored = StoredRows(rows, change.stored, change.table.required_filter, how_to_drop(mart))
         return NewRows(
             table=staged.table,
             fields=fields,
@@ -240,8 +286,12 @@ class IncrementBuild:
                 raise mart.lacks_first_rows()
             return no_rows(columns)
         zone = self.build.warehouse.placement.settings.zone
-        visible = mart.settings.parse and mart.mode.visible_own_rows(info.fields, run_date, zone, Location(mart.path))
-        return f"(SELECT * FROM {quoted(mart.name)} AS own WHERE {visible})" if visible else None
+        if (change := self._column_change(None)) is None or not mart.settings.parse:
+            return None
+        visible = mart.mode.visible_own_rows(change.stored, run_date, zone, Location(mart.path))
+        if visible or change.renames:
+            return f"(SELECT * FROM {change.stored_rows(mart.name)} AS own WHERE {visible or 'TRUE'})"
+        return None
 
 
 def build_alone(build: MartBuild, run_date: date) -> int | None:
@@ -252,7 +302,9 @@ def build_alone(build: MartBuild, run_date: date) -> int | None:
         return build.replace_all(
             build.placed, Stamp(mart.mode.stamp, run_date, version_after(held), follows=held), info
         )
-    info = info if drops_rows else with_renames(build.warehouse, mart, info, run_date, build.stop)
+    if info is None and mart.former_name and not drops_rows:
+        take_over(build.warehouse, mart, run_date, build.stop)
+        info = build.describe()
     ledger = read_ledger(build.warehouse, mart, build.placed.name, info, build.stop)
     version = version_after(ledger.version)
     receipts = dict.fromkeys(window_of(mart, run_date), Receipt(run_date.toordinal(), version, version))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
+from martflow.modes.grain import DAYS
 from martflow.planning.choice import Choice, choose
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.planner import drops_rows
@@ -15,9 +16,12 @@ from martflow.run.column_order import order_flags
 from martflow.run.increment_build import DateToWrite, IncrementBuild, Written
 from martflow.run.mart_build import until_not_overtaken
 from martflow.run.mart_task import MartTask, Spans
-from martflow.run.renames import with_renames
+from martflow.run.refusals import refuse_to_forget_days
+from martflow.run.renames import LateRename, take_over
 from martflow.run.work import Work, causes_of
+from martflow.state.coverage import reaches_its_first_day
 from martflow.state.digests import Change
+from martflow.state.holds import Holds
 from martflow.state.ledgers import Judge
 from martflow.state.reads import How
 from martflow.state.receipts import History, Mark, OvertakenError, Receipt, version_after
@@ -73,16 +77,22 @@ class IncrementTask:
     def _first_decision(self) -> Decision:
         task, run = self.task, self.task.run
         work = task.work(task.tonight or run.stored.through(task.node) or date.min)
+        refuse_to_forget_days(run.stored.reads, task.node)
         run.sandbox_tables.prepare(task.node, work.warehouse, work.run_date, task.ask)
-        if not task.ask.permissions.full_refresh and (task.mart.former_name or task.mart.settings.renamed_columns):
-            build = task.builder(work)
-            until_not_overtaken(
-                lambda: with_renames(work.warehouse, task.mart, build.describe(), work.run_date, run.stop), run.stop
-            )
+        if task.mart.former_name and not task.ask.permissions.full_refresh:
+            until_not_overtaken(lambda: self._rename(work), run.stop)
         decision = self._decide()
         if not task.mart.mode.is_partitioned:
             task.refuse_a_mistyped_date(decision.judge.latest)
         return decision
+
+    def _rename(self, work: Work) -> None:
+        task, stored, build = self.task, self.task.run.stored, self.task.builder(work)
+        if (info := build.describe()) is None:
+            take_over(work.warehouse, task.mart, work.run_date, task.run.stop)
+        else:
+            ledger = stored.ledger(task.node, build.placed.name, info)
+            LateRename(stored, task.mart, info, ledger).make(work.warehouse, build.keep)
 
     def _decide(self) -> Decision:
         task, run, stored = self.task, self.task.run, self.task.run.stored
@@ -231,11 +241,22 @@ class IncrementTask:
             definition = run.stored.definitions.as_published(task.node, stood)
             partitions = decision.choice.builds[day]
             receipts = {each: self._receipt(decision, each, day, version + turn, definition) for each in partitions}
-            dates.append(DateToWrite(day, receipts, query.placed))
+            is_routine = day == task.tonight and all(self._moves_on(decision.judge, *each) for each in receipts.items())
+            may_forget = task.mart.mode.grain is not DAYS and not reaches_its_first_day(
+                run.stored.reads, task.node, day
+            )
+            dates.append(DateToWrite(day, receipts, query.placed, is_routine, may_forget))
         drops = decision.drops_rows or decision.choice.restarts
         flags = order_flags(run.stored, task.node)
         confirm = lambda: self._confirm(decision)  # noqa: E731
         return IncrementBuild(build, decision.ledger, decision.info, drops, decision.since, flags, confirm).write(dates)
+
+    def _moves_on(self, judge: Judge, partition: date, new: Receipt) -> bool:
+        """Whether a later date takes over a partition with the same SQL, from inputs that have only grown."""
+        before = judge.receipts.get(partition)
+        if before is None:
+            return True
+        return before.day < new.day and before.definition == new.definition and Holds(judge).has_only_grown(partition)
 
     def _receipt(self, decision: Decision, partition: date, day: date, version: int, definition: str) -> Receipt:
         task, judge = self.task, decision.judge

@@ -7,14 +7,13 @@ from datetime import date
 from functools import cached_property
 from typing import TypeVar
 
-from martflow.modes.registry import MODES, stamps_history
 from martflow.planning.request import Permissions
 from martflow.problems import Location, WarehouseError
 from martflow.project.marts import Mart
+from martflow.run.refusals import is_rebuilt_whole, refuse_to_replace_history
 from martflow.sql.edits import place_in_original
 from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.protocol import Staged, TableInfo, Warehouse
-from martflow.warehouse.schema_change import how_to_drop
 from martflow.warehouse.stop import Stop
 
 T = TypeVar("T")
@@ -53,6 +52,8 @@ class MartBuild:
     permissions: Permissions = field(default_factory=Permissions)
     validate: Callable[[Staged, date], None] | None = None
     """Raises to keep the staged rows from being published."""
+    keep: Callable[[], None] = lambda: None
+    """Keeps a clone of its table, for `undo`."""
 
     @cached_property
     def placed(self) -> Mart:
@@ -60,19 +61,10 @@ class MartBuild:
 
     def describe(self) -> TableInfo | None:
         """Its table, unless building it would drop history."""
-        info, mode = self.warehouse.describe(self.placed.name, self.stop), self.mart.mode
-        if info is None or mode.is_incremental or self.permissions.full_refresh:
-            return info
-        if info.stamp and stamps_history(info.stamp.mode) and info.stamp.mode != mode.stamp:
-            how = f"in mode {info.stamp.mode}" if info.stamp.mode in MODES else "from its own rows"
-            fault = f"the table was last built {how}, and mode {mode.name} would replace its history."
-            advice = "Is the mart's .yml missing or misnamed?"
-        elif info.partitioned and info.stamp is None:
-            fault = f"the table is partitioned and martflow never built it, so mode {mode.name} could drop history."
-            advice = f"Use mode {' or '.join(name for name, each in MODES.items() if each.is_incremental)}."
-        else:
-            return info
-        raise WarehouseError(f"{fault} {advice} {how_to_drop(self.mart)}", Location(self.mart.path))
+        info = self.warehouse.describe(self.placed.name, self.stop)
+        if info and not self.permissions.full_refresh:
+            refuse_to_replace_history(self.mart, info)
+        return info
 
     def stage(self, query: Mart, run_date: date, tag: str = "") -> Staged:
         """`query` is the placed mart, perhaps with other SQL."""
@@ -82,11 +74,16 @@ class MartBuild:
 
     def replace_all(self, query: Mart, stamp: Stamp, info: TableInfo | None) -> int | None:
         """For a table or a view. Returns the count of rows."""
+        is_the_only_copy = info and not info.is_view and not is_rebuilt_whole(info)
         if self.validate is None:
+            if is_the_only_copy:
+                self.keep()
             with self._errors_placed(query):
                 return self.warehouse.build(query, stamp, info, self.stop.within(self.mart.settings.timeout))
         staged = self.stage(query, stamp.run_date)
         self.validate(staged, stamp.run_date)
+        if is_the_only_copy:
+            self.keep()
         self.warehouse.publish(staged, stamp, None, self.stop)
         return staged.rows
 

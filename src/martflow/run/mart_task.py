@@ -60,9 +60,9 @@ class MartTask:
 
     def builder(self, work: Work) -> MartBuild:
         mart = with_inherited_descriptions(self.run.project, work.warehouse, self.node)
-        return MartBuild(
-            work.warehouse, mart, self.run.stop, self.ask.permissions, self.validate if self.step.suite else None
-        )
+        run, validate = self.run, self.validate if self.step.suite else None
+        keep = partial(run.keeper.keep, work.warehouse, mart, run.flow_run_id or "", run.stop)
+        return MartBuild(work.warehouse, mart, run.stop, self.ask.permissions, validate, keep)
 
     def query(self, work: Work, mart: Mart, run_date: date) -> PastQuery:
         return PastQuery(work, mart, run_date, partial(self._validate_another, run_date))
@@ -168,7 +168,7 @@ class MartTask:
         run, previous = self.run, self.run.planner.previous
         if sandbox := run.warehouse.placement.sandbox:
             sandbox.held[self.mart.name] = run.stored.lineage(self.node)
-        warnings = {*work.charge.warnings, *more}
+        warnings = {*work.charge.warnings, *more, *filter(None, [run.keeper.warnings.get(self.node)])}
         if self.node not in previous.publishes:
             warnings.update(likely_renames(work.warehouse, self.mart, former_marts(run.project, previous), run.stop))
         for warning in sorted(warnings):

@@ -1,43 +1,43 @@
-"""Gives a mart with a history its new name, and its columns theirs, before it is built."""
+"""Gives an incremental mart the rows that it had under its former name."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 
 from martflow.modes.registry import stamps_history
 from martflow.problems import Location, Problem, WarehouseError
+from martflow.project.calendar import date_spans
 from martflow.project.marts import Mart
+from martflow.run.putting_back import PuttingBack, Source, can_share_a_table
+from martflow.run.stored import Stored
 from martflow.sql.names import TableName
+from martflow.state.holds import Holds
 from martflow.state.receipts import CLONE, OvertakenError, Stamp
-from martflow.warehouse.ledger import read_ledger
+from martflow.state.survey import Survey
+from martflow.state.verdicts import Asker
+from martflow.warehouse.ledger import Ledger, read_ledger
 from martflow.warehouse.protocol import TableInfo, Warehouse
-from martflow.warehouse.schema_change import renames
 from martflow.warehouse.stop import Stop
 
 
-def with_renames(
-    warehouse: Warehouse, mart: Mart, info: TableInfo | None, run_date: date, stop: Stop
-) -> TableInfo | None:
-    """`info` is of its table as it stands, and the result as it is now."""
-    table = warehouse.placement.written(mart.name)
-    if info is None and mart.former_name:
-        _take_over(warehouse, mart, mart.former_name, run_date, stop)
-        info = warehouse.describe(table, stop)
-    if info and not info.is_view and (names := renames(mart, info.fields)):
-        warehouse.rename_columns(table, names, stop)
-        info = warehouse.describe(table, stop)
-    return info
+def _refusal(mart: Mart, message: str) -> WarehouseError:
+    return WarehouseError(f"renamed_from: {message}", mart.places.get("renamed_from") or Location(mart.path))
 
 
-def _take_over(warehouse: Warehouse, mart: Mart, former: TableName, run_date: date, stop: Stop) -> None:
-    """The table comes last: until it is there, a run starts over. The old one stays, for its outside readers."""
-    placement, old = warehouse.placement, replace(mart, name=former)
+def no_former_table(mart: Mart) -> WarehouseError:
+    assert mart.former_name
+    former = mart.former_name.short(mart.default_project)
+    return _refusal(mart, f"there is no table {former} to take rows from. Correct it, or remove it.")
+
+
+def take_over(warehouse: Warehouse, mart: Mart, run_date: date, stop: Stop) -> None:
+    """For a mart with no table. That comes last: until it is there, a run starts over. The old one stays."""
+    assert mart.former_name
+    placement, former, old = warehouse.placement, mart.former_name, replace(mart, name=mart.former_name)
     info = warehouse.describe(former, stop)
     if info is None or info.is_view:
-        raise WarehouseError(
-            f"renamed_from: there is no table {old.label} to take rows from. Correct it or, to start empty, remove it.",
-            mart.places.get("renamed_from") or Location(mart.path),
-        )
+        raise no_former_table(mart)
     before, ledger = read_ledger(warehouse, old, former, info, stop), placement.ledgers(mart.name)[0]
     warehouse.drop(ledger, stop)
     if warehouse.describe(source := before.former or before.table, stop, with_fields=False):
@@ -48,6 +48,73 @@ def _take_over(warehouse: Warehouse, mart: Mart, former: TableName, run_date: da
     if read_ledger(warehouse, old, former, info, stop).version != before.version:
         warehouse.drop(placement.written(mart.name), stop)
         raise OvertakenError
+
+
+@dataclass(frozen=True)
+class LateRename:
+    """For a mart that has a table already: it went back to an earlier name, or the setting came a night late."""
+
+    stored: Stored
+    mart: Mart
+    info: TableInfo
+    ledger: Ledger
+
+    @cached_property
+    def _former(self) -> tuple[Source, int] | None:
+        """With the version of its ledger."""
+        name, stored = self.mart.former_name, self.stored
+        assert name
+        info = stored.warehouse.describe(name, stored.stop)
+        if info is None or info.is_view:
+            return None
+        ledger = read_ledger(stored.warehouse, replace(self.mart, name=name), name, info, stored.stop)
+        return Source(name, info, ledger.history), ledger.version
+
+    def source(self) -> Source | None:
+        """None if it has nothing to take over. Raises if taking that over would lose rows."""
+        own, former = self.ledger.history, str(self.mart.former_name)
+        is_made = own.beginning.renamed_from == former
+        if self._former is None:
+            if is_made or self.ledger.earlier:
+                return None
+            raise no_former_table(self.mart)
+        source, version = self._former
+        has_gone_on = version > self.ledger.version and former not in self.stored.project.marts
+        if (is_made and not has_gone_on) or not (_newer(source, self._own) or own.beginning.unfinished == former):
+            return None
+        if not can_share_a_table(self.mart, self.info, source.info):
+            self._refuse_to_lose(_newer(self._own, source))
+        return source
+
+    @property
+    def _own(self) -> Source:
+        return Source(self.mart.name, self.info, self.ledger.history)
+
+    def _refuse_to_lose(self, partitions: list[date]) -> None:
+        holds = Holds(Survey(self.stored).judge(str(self.mart.name), self.ledger.history))
+        if lost := [each for each in partitions if holds.of(each, Asker.MARTFLOW)]:
+            raise _refusal(
+                self.mart,
+                f"{self.mart.label} has a table of its own, whose rows of {date_spans(lost)} could not be built again. "
+                "Give the mart a name that has no table, or remove the setting. Both tables stay as they are.",
+            )
+
+    def make(self, warehouse: Warehouse, keep: Callable[[], None]) -> None:
+        """Its own dates stay if they can, and are otherwise missing until the run has built them again."""
+        if source := self.source():
+            keep()
+            staying = _newer(self._own, source) if can_share_a_table(self.mart, self.info, source.info) else []
+            beginning = source.history.beginning._replace(renamed_from=str(source.table))
+            putting = PuttingBack(self.stored, warehouse, self.mart, source, self.info)
+            putting.with_receipts(self.ledger, staying, str(source.table), beginning)
+
+
+def _newer(one: Source, other: Source) -> list[date]:
+    """The partitions that only the first has, or that it wrote later."""
+    theirs = other.history.receipts
+    return [
+        day for day, each in one.history.receipts.items() if day not in theirs or each.read_at > theirs[day].read_at
+    ]
 
 
 def is_alike(mart: Mart, columns: Iterable[str], other: TableInfo) -> bool:
@@ -61,7 +128,7 @@ def looks_renamed(mart: Mart, former: str) -> Problem:
     return Problem(
         Location(mart.path),
         f"this mart starts with no rows, and looks like {former}, whose file is gone. To keep that history, "
-        f"set `renamed_from: {former}`. That counts only while this mart has no table.",
+        f"set `renamed_from: {former}`.",
     )
 
 

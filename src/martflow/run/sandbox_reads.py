@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import partial
 
-from martflow.modes.base import Shape
 from martflow.planning.outcomes import Outcome, Status
 from martflow.problems import WarehouseError
 from martflow.project.calendar import date_spans
@@ -74,9 +73,7 @@ def _cautions(run: Run, outcomes: Sequence[tuple[date, Outcome]]) -> Iterator[st
                 else outcome.message
             )
             yield f"{mart.label} was not tried, and its readers got production's rows: {why}"
-        elif outcome.status == Status.SUCCEEDED and was_cloned and mart.mode.shape is Shape.CUMULATIVE:
-            if mart.mode.takes_each_date_once:
-                continue  # It was built again from no rows.
+        elif outcome.status == Status.SUCCEEDED and was_cloned and mart.mode.keeps_old_keys:
             yield (
                 f"{mart.label} began with the rows that production had written for {day}. "
                 "Those that its query no longer gives are still there."

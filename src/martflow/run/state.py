@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, timezone
+from functools import cached_property
 from typing import NamedTuple
 
 from martflow.planning.outcomes import Outcome
@@ -16,6 +17,7 @@ from martflow.project.nodes import Kind
 from martflow.project.project import Project
 from martflow.record.observations import Observations
 from martflow.record.reader import RecordReader
+from martflow.run.keeping import Keeper, unkept
 from martflow.run.sandbox_tables import SandboxTables
 from martflow.run.standing import Standing
 from martflow.run.stored import Stored
@@ -64,6 +66,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.survey, self.sandbox_tables = Survey(self.stored), SandboxTables(self.stored, self.loaded_at)
+        self.keeper = Keeper()
         self.failures: dict[str, dict[date, Outcome]] = defaultdict(dict)
         self._listeners: list[Callable[[Day, Activity | Outcome], None]] = []
         self.mend_listeners: list[Callable[[Mend], None]] = []
@@ -78,6 +81,12 @@ class Run:
             for day in days:
                 kinds[day][node] = self.project.kind(node)
         return kinds
+
+    @cached_property
+    def unkept(self) -> list[str]:
+        """For a plan: a sentence for each mart whose rows it would replace with no clone kept."""
+        planned = (self.project.marts[node] for node, choice in self.planned.forecast.items() if choice.builds)
+        return list(unkept(self.stored, planned))
 
     @property
     def plan(self) -> Plan:

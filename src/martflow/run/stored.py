@@ -143,9 +143,9 @@ class Stored:
     def history(self, node: str) -> History:
         return self._fetched.get(node) or self.ledger(node, self.tables.table(node), self.tables.info(node)).history
 
-    def ledger(self, node: str, table: TableName, info: TableInfo | None) -> Ledger:
+    def ledger(self, node: str, table: TableName, info: TableInfo | None, clone: TableName | None = None) -> Ledger:
         mart = self.project.marts[node]
-        ledger = read_ledger(self.warehouse, mart, table, info, self.stop)
+        ledger = read_ledger(self.warehouse, mart, table, info, self.stop, clone)
         receipts = ledger.history.receipts
         if ledger.earlier:
             receipts = receipts_by_partition(mart, self._earlier.applied_to(node, ledger.earlier))

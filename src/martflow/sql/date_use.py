@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from martflow.problems import Location
 from martflow.sql.names import TableName
-from martflow.sql.outputs import using_keys
+from martflow.sql.outputs import Outputs, using_keys
 from martflow.sql.references import RUN_DATE, AnalysedSql
 from martflow.sql.statements import CLOCKS
 from martflow.sql.value_sources import WHOLE_ROW, Sources, ValueSources, merged
@@ -51,6 +51,25 @@ def is_labelled(analysed: AnalysedSql, column: str) -> bool:
         return ValueSources(analysed).of_result(analysed.script.query, column.lower()) == Sources(has_date=True)
     except RecursionError:
         return False
+
+
+def is_the_date(analysed: AnalysedSql, column: str) -> bool:
+    """Whether that column of the result is written as plain @run_date."""
+    query = analysed.script.query
+    item = Outputs(analysed).named(query, column) if isinstance(query, exp.Select) else None
+    value = item.unalias().unnest() if item else None
+    return isinstance(value, exp.Parameter) and value.name.lower() == RUN_DATE
+
+
+def only_filters_by(analysed: AnalysedSql, table: TableName) -> bool:
+    """Whether a table decides which rows of other tables count, and no value of the result comes from it."""
+    try:
+        sources = ValueSources(analysed)
+        in_result = {name for name, _ in sources.of_result(analysed.script.query, WHOLE_ROW).columns}
+        in_tests = {name for name, _ in merged(_tests(analysed, sources)).columns}
+    except RecursionError:
+        return False
+    return table in in_tests and bool(in_result) and table not in in_result
 
 
 def _tests(analysed: AnalysedSql, sources: ValueSources) -> Iterator[Sources]:

@@ -60,9 +60,14 @@ class Reads:
         if not (mart.mode.is_partitioned and uses_date):
             return self.as_written(node, run_date)
         days = days or span_of(run_date or ANY_DATE, *mart.mode.days_of(run_date or ANY_DATE))
-        column = (mart.settings.partition_by or "").lower()
-        wanted = frozenset(Bound(column, days, form=form) for form in ("", self._project_zone))
-        return self._of(node, wanted, run_date)
+        return self._of(node, self._partition_of(node, days), run_date)
+
+    def proved(self, node: str, run_date: date, days: Span) -> list[Read]:
+        """For those days of a `partition` mart, whatever its settings say."""
+        return self._follow(node, self._partition_of(node, days), None, run_date)
+
+    def _partition_of(self, node: str, days: Span) -> Bounds:
+        return frozenset(Bound(self.date_column(node), days, form=form) for form in ("", self._project_zone))
 
     def as_written(self, node: str, run_date: date | None) -> list[Read]:
         """By the filters in its SQL alone."""

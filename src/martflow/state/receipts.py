@@ -15,6 +15,8 @@ from martflow.problems import WarehouseError
 
 UNTIMED = 10**15
 """The version of what was stored without a receipt. Format 1 counted from 1, and every time lies above this."""
+SPOILT = "spoilt"
+"""The definition of rows that no SQL would give: they have lost a column, or `undo` has put them back into a table."""
 CLONE = "clone"
 """The lineage of a table that a sandbox has yet to write to."""
 
@@ -131,6 +133,12 @@ class Beginning(NamedTuple):
     """What each receipt is of: a day, a month, or a date taken in."""
     at: int = 0
     """The version of the write with which it began."""
+    renamed_from: str = ""
+    """The mart whose rows it has taken over."""
+    swapped: tuple[str, ...] = ()
+    """The entries of `renamed_columns` that have swapped names."""
+    unfinished: str = ""
+    """Set while BigQuery changes the table outside a transaction, so that a run can go on after a kill."""
 
     def as_text(self) -> str:
         return json.dumps(self._asdict(), default=str)

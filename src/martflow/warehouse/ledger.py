@@ -36,6 +36,9 @@ class _StoredBeginning:
     is_own: bool
     unit: str
     at: int
+    renamed_from: str = ""
+    swapped: tuple[str, ...] = ()
+    unfinished: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,17 @@ def unit_of(mart: Mart) -> str:
     return mart.mode.grain.name if mart.mode.is_partitioned else "date"
 
 
-def read_ledger(warehouse: Warehouse, mart: Mart, name: TableName, info: TableInfo | None, stop: Stop) -> Ledger:
-    """`name` and `info` are of the mart's table."""
+def read_ledger(
+    warehouse: Warehouse,
+    mart: Mart,
+    name: TableName,
+    info: TableInfo | None,
+    stop: Stop,
+    clone: TableName | None = None,
+) -> Ledger:
+    """`name` and `info` are of the mart's table. For a clone of that, give the `clone` of its ledger."""
     placement = warehouse.placement.production if name == mart.name else warehouse.placement
-    table, former = placement.ledgers(mart.name)
+    table, former = (clone, None) if clone else placement.ledgers(mart.name)
     is_outdated = info is None or bool(info.stamp and not stamps_history(info.stamp.mode))
     rows = warehouse.small_table(table, LEDGER_FIELDS, stop)
     former = former if rows is None and not is_outdated else None
@@ -98,8 +108,13 @@ def read_ledger(warehouse: Warehouse, mart: Mart, name: TableName, info: TableIn
     since = min(filter(None, [ledger.history.beginning.since, *owed]), default=None) if info is None else None
     found = _partitions_in_table(warehouse, mart, name, stop) if info and not info.is_view else None
     since = since if found is not None or is_outdated else ledger.history.beginning.since
-    history = History(found or {}, Beginning(since, is_own=found is None))
+    beginning = Beginning() if is_outdated else ledger.history.beginning
+    history = History(found or {}, beginning._replace(since=since, is_own=found is None))
     return Ledger(table, ledger.version, history, None, is_outdated and bool(ledger.history.receipts), former)
+
+
+def ledger_version(warehouse: Warehouse, ledger: TableName, stop: Stop) -> int:
+    return max((version or 0 for _, version, _ in warehouse.small_table(ledger, LEDGER_FIELDS, stop) or ()), default=0)
 
 
 def _parsed(mart: Mart, ledger: Ledger, rows: Sequence[_Row]) -> Ledger:

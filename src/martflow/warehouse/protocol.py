@@ -30,6 +30,10 @@ class MissingTableError(WarehouseError):
     pass
 
 
+class CannotKeepError(WarehouseError):
+    pass
+
+
 class UnreadableSourceError(WarehouseError):
     """A source's file cannot be read, perhaps because it is still being written."""
 
@@ -92,6 +96,9 @@ class TableInfo:
     """Of each column, and under the empty path its own, where the warehouse keeps them."""
     rows: int | None = field(default=None, compare=False)
     """From metadata. None where that does not tell, as for a view or while rows are streamed in."""
+    partition_by: str | None = field(default=None, compare=False)
+    """Empty if no column partitions it by time. None where one could from now on."""
+    cluster_by: Sequence[str] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -143,6 +150,8 @@ class Increment:
     """All rows go, and the table may be replaced."""
     checks: Sequence[Check] = ()
     """No row and no column may change unless they pass."""
+    restores: TableInfo | None = None
+    """The table that the rows came from, if they are put back. Its columns bring their policies."""
 
     def run_checks(self, select: Callable[[Query], Rows]) -> None:
         for check in self.checks:
@@ -163,6 +172,9 @@ class Estimate:
 class Estimator(Protocol):
     def estimate(self, query: Query, stop: Stop) -> Estimate:
         """Has the warehouse check a query without running it."""
+
+    def check_change(self, mart: Mart, fields: Sequence[Field], held: TableInfo, stop: Stop) -> None:
+        """Raises if the policies of a mart's table would keep a run from giving it these columns."""
 
     def check_creation(self, mart: Mart, fields: Sequence[Field], stamp: Stamp, stop: Stop) -> str | None:
         """Has it check the statement that would create the mart. Returns why it could not, if it could not."""
@@ -241,11 +253,17 @@ class Warehouse(Protocol):
     def clone(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         """Makes a new table of the sandbox that has the rows and the layout of `source`."""
 
+    def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
+        """Makes a clone that goes after KEPT_LIFETIME. Raises CannotKeepError if none can be made."""
+
+    def why_not_kept(self, source: TableName, name: TableName, stop: Stop) -> str | None:
+        """Why `keep` would raise, as far as that can be told without trying."""
+
     def drop(self, name: TableName, stop: Stop) -> None:
         """Removes a table or a view of the sandbox, if it is there."""
 
     def rename_columns(self, name: TableName, new_names: Mapping[str, str], stop: Stop) -> None:
-        """All at once."""
+        """All at once, so two columns can swap their names."""
 
     def append(self, name: TableName, fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> None:
         """Adds rows to one of martflow's own tables, creating it and any column that it lacks."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from martflow.problems import Location, WarehouseError
 from martflow.project.marts import Mart
-from martflow.sql.fields import Field, find_field
+from martflow.sql.fields import Field, find_field, standard_type
 from martflow.sql.names import quoted
 
 _WIDER_AND_WIDER = ("INT64", "NUMERIC", "BIGNUMERIC", "FLOAT64")
@@ -26,26 +26,29 @@ def breaking_changes(old: Sequence[Field], new: Sequence[Field]) -> Iterator[str
 
 
 def refused_changes(mart: Mart, old: Sequence[Field], new: Sequence[Field]) -> Iterator[str]:
-    """For a mart with a history: the changes that would lose values, each with the setting that allows it."""
+    """For an incremental mart: the changes that would lose values, each with the setting that allows it."""
     dropped = {name.lower() for name in mart.settings.dropped_columns}
-    old = [replace(field, name=renames(mart, old).get(field.name, field.name)) for field in old]
+    declared = {name.lower(): standard_type(kind.strip()) for name, kind in mart.settings.column_types.items()}
     added = added_columns(old, new)
     for field in old:
-        successor = find_field(new, field.name)
-        if successor and field.name.lower() in dropped:
-            yield f"dropped_columns lists {field.name}, which the query still gives (take it out of one of them)"
-        elif successor is None and field.name.lower() not in dropped:
-            twin = next((each.name for each in added if _shape(each) == _shape(field)), None)
-            rename = f"`renamed_columns: {{{field.name}: {twin}}}` or " if twin else ""
-            yield f"the column {field.name} is gone (allow that with {rename}`dropped_columns: [{field.name}]`)"
-        elif successor and not is_widened(field, successor) and not _only_gains_fields(field, successor):
-            yield f"the column {field.name} changes from {field.declared_type} to {successor.declared_type}"
+        name, successor = field.name, find_field(new, field.name)
+        if successor is None:
+            if name.lower() not in dropped:
+                twin = next((each.name for each in added if _shape(each) == _shape(field)), None)
+                rename = f"`renamed_columns: {{{name}: {twin}}}` or " if twin else ""
+                yield f"the column {name} is gone (allow that with {rename}`dropped_columns: [{name}]`)"
+            continue
+        change = f"the column {name} changes from {field.declared_type} to {successor.declared_type}"
+        if name.lower() in dropped:
+            yield f"dropped_columns lists {name}, which the query still gives (take it out of one of them)"
+        elif not is_widened(field, successor) and not _only_gains_fields(field, successor):
+            yield change
+        elif loses_digits(field, successor) and declared.get(name.lower()) != successor.type:
+            yield f"{change}, which can round its values (allow that with `columns: {{{name}: {successor.type}}}`)"
 
 
-def renames(mart: Mart, stored: Sequence[Field]) -> dict[str, str]:
-    """Those that are still to be made. So each is made once, whatever a kill interrupts."""
-    wanted = ((find_field(stored, old), new) for old, new in mart.settings.renamed_columns.items())
-    return {field.name: new for field, new in wanted if field and not find_field(stored, new)}
+def loses_digits(old: Field, new: Field) -> bool:
+    return is_widened(old, new) and new.type == "FLOAT64"
 
 
 def is_widened(old: Field, new: Field) -> bool:
@@ -86,7 +89,7 @@ def how_to_drop(mart: Mart) -> str:
 def refuse_to_lose_history(mart: Mart, changes: Sequence[str]) -> None:
     if changes:
         raise WarehouseError(
-            f"{'; '.join(changes)}. Its rows are history, so they were left as they are. "
-            f"Undo the change (for a type, a CAST will do), or remake the table by hand. {how_to_drop(mart)}",
+            f"{'; '.join(changes)}. Its rows are history, so a run leaves them as they are. "
+            f"Revert the change (for a type, a CAST will do), or remake the table by hand. {how_to_drop(mart)}",
             Location(mart.path),
         )

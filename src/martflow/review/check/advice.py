@@ -1,20 +1,17 @@
 """Warnings: what will run, but probably not as its author believes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from martflow.modes.registry import stamps_history
 from martflow.problems import Location, Problem
-from martflow.project.marts import Mart
 from martflow.project.nodes import suite_id
 from martflow.project.project import Project
 from martflow.project.settings_files import SQL_FOLDER
 from martflow.review.flow import Flow
 from martflow.run.renames import is_alike, looks_renamed
-from martflow.sql.fields import Field
 from martflow.sql.names import TableName
 from martflow.warehouse.protocol import TableInfo
-from martflow.warehouse.schema_change import refused_changes
 
 
 def warnings(project: Project) -> Iterator[Problem]:
@@ -60,11 +57,6 @@ def _unguarded_views(project: Project) -> Iterator[Problem]:
                     f"this view shows the rows of {project.label(node)} as they arrive, even those that fail its "
                     "validation. Use `mode: table` to keep them out.",
                 )
-
-
-def refused_by_a_run(mart: Mart, stored: Sequence[Field], new: Sequence[Field]) -> Iterator[Problem]:
-    for change in refused_changes(mart, stored, new) if new and mart.mode.keeps_history else ():
-        yield Problem(Location(mart.path), f"{change}. A run refuses that, since the table's rows are history.")
 
 
 def marts_gone(project: Project, built: Mapping[TableName, TableInfo], flow: Flow) -> Iterator[Problem]:

@@ -17,7 +17,7 @@ from martflow.project.marts import Mart
 from martflow.project.nodes import suite_id
 from martflow.project.project import Project, Source
 from martflow.project.validations import Validation
-from martflow.review.check import advice, named_columns
+from martflow.review.check import named_columns, refusals
 from martflow.review.check.missing_tables import places_reading
 from martflow.review.check.suite_dry_runs import SuiteDryRuns
 from martflow.review.flow import Flow, parsed, validation_queries
@@ -215,13 +215,12 @@ class DryRuns:
             self._remember(mart, fields)
             if node in self._project.marts:
                 self._check_creation(warehouse, replace(mart, sql=sql), fields)
-                self.warnings += self._risks(mart, fields)
+                self.warnings += self._risks(mart)
+                if live := self._live.info(mart.name) or (mart.former_name and self._live.info(mart.former_name)):
+                    self.errors += refusals.of_table(self._project.marts[node], live, fields, warehouse)
 
-    def _risks(self, mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
-        """What a run would refuse, and no dry run shows."""
-        live = self._live.info(mart.name) or (mart.former_name and self._live.info(mart.former_name))
-        if live and not live.is_view:
-            yield from advice.refused_by_a_run(mart, live.fields, fields)
+    def _risks(self, mart: Mart) -> Iterator[Problem]:
+        """What BigQuery may refuse, and no dry run shows."""
         for name, place in mart.reads.items() if mart.mode.stores_rows else ():
             parent, stored = self._project.marts.get(str(name)), self._live.info(name)
             is_seen = stored and stored.required_filter and not self._usable.get(name)

@@ -2,23 +2,27 @@
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from martflow.problems import Problem
+from martflow.problems import CannotStartError, Problem
 from martflow.project.columns import ColumnLineage
 from martflow.project.project import Project
 from martflow.review import look_alikes
-from martflow.review.check import advice, descriptions, named_columns
+from martflow.review.check import advice, descriptions, named_columns, refusals
 from martflow.review.check.dry_runs import DryRuns, Scan
 from martflow.review.check.missing_tables import local_gaps
 from martflow.review.check.watching import Watching
 from martflow.review.flow import Flow, validation_queries
 from martflow.review.sources import LocalSources
+from martflow.run.stored import Stored
 from martflow.sql.fields import known_fields
 from martflow.validation.run import with_expectations_checked
+from martflow.warehouse.connect import open_warehouse
 from martflow.warehouse.duckdb.database import built_tables, database_of
 from martflow.warehouse.protocol import Warehouse
+from martflow.warehouse.stop import Stop
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,17 @@ def check_locally(project: Project, target: str) -> Checked:
         watching = Watching(project, flow)
         errors += [*missing, *watching.errors(), *sources.problems]
         unknown = [*unknown, *watching.warnings(on_bigquery=False)]
-    built = built_tables(project.root, database_of(project.settings, target), project.settings.project)
+    database = database_of(project.settings, target)
+    built = built_tables(project.root, database, project.settings.project)
+    built = {name: info for name, info in built.items() if name.dataset != project.settings.staging_dataset}
     risks = list(advice.marts_gone(project, built, flow))
     for mart in project.marts.values():
         if stored := built.get(mart.name) or (mart.former_name and built.get(mart.former_name)):
-            risks += advice.refused_by_a_run(mart, stored.fields, known_fields(flow.shape_of(mart.name)))
+            errors += refusals.of_table(mart, stored, known_fields(flow.shape_of(mart.name)), None)
+    # A checkout that has built nothing under either name cannot tell what production has.
+    if renamed := [each for each in refusals.renamed_marts(project) if each.name in built]:
+        with suppress(CannotStartError), closing(open_warehouse(project, database)) as warehouse:
+            errors += refusals.of_renames(Stored(project, warehouse, database, Stop()), renamed)
     return _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project)])
 
 
@@ -66,6 +76,7 @@ def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_d
     flow, watching = dry_runs.flow, Watching(project, dry_runs.flow)
     errors = [*dry_runs.errors, *named_columns.problems(project, flow), *descriptions.problems(project, flow)]
     errors += watching.errors()
+    errors += refusals.of_renames(Stored(project, warehouse, target, Stop()), refusals.renamed_marts(project))
     alike = look_alikes.warnings(ColumnLineage(project, flow.shape_of))
     warnings = [*dry_runs.warnings, *gone, *alike, *advice.warnings(project), *watching.warnings(on_bigquery=True)]
     return replace(_with_the_rest(project, errors, warnings), scans=dry_runs.scans)

@@ -7,9 +7,11 @@ from martflow.problems import Location, Problem
 from martflow.project.project import Project
 from martflow.project.settings_files import SQL_FOLDER
 from martflow.review.flow import Flow
+from martflow.run.refusals import forgetting
 from martflow.run.watches import Watches
 from martflow.sql.days import SHARD_SUFFIX, filterable
 from martflow.sql.fields import Field, find_field, known_fields
+from martflow.state.coverage import forgets_days
 from martflow.state.inputs import Inputs
 from martflow.state.reads import Reads, unfollowed
 from martflow.state.wording import why_unwatched
@@ -36,6 +38,8 @@ class Watching:
                     f"the clock picks the rows of {self._project.label(node)}, which keeps each date, so no past date "
                     "of it can be built. Filter on @run_date instead.",
                 )
+            if forgets_days(self._reads, node):
+                yield forgetting(mart := self._project.marts[node]).problem(Location(mart.path))
         for node, source in self._project.sources.items():
             column, fields = source.rule.date_column, self._schemas(node)
             if column and fields and not find_field(fields, column):

@@ -115,6 +115,8 @@ def info_of(table: Any) -> TableInfo:
         resource=table,
         descriptions=descriptions_of(table),
         rows=rows_of(table),
+        partition_by=(table.time_partitioning and table.time_partitioning.field) or "",
+        cluster_by=table.clustering_fields or (),
     )
 
 

@@ -12,11 +12,11 @@ from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.bigquery.layout import add_columns, apply_settings, layout_changes
 from martflow.warehouse.bigquery.ledgers import ledger_parameters, prepare_ledger
-from martflow.warehouse.bigquery.policies import policies
+from martflow.warehouse.bigquery.policies import policies, row_policies, tagged
 from martflow.warehouse.bigquery.publisher import Publisher, is_reordered
 from martflow.warehouse.bigquery.transaction import REFUSED, transaction
-from martflow.warehouse.protocol import Increment, Query, Rows, Staged
-from martflow.warehouse.schema_change import is_widened, refuse_to_lose_history, refused_changes
+from martflow.warehouse.protocol import Increment, Query, Rows, Staged, TableInfo
+from martflow.warehouse.schema_change import breaking_changes, is_widened, refuse_to_lose_history, refused_changes
 
 
 class IncrementPublisher(Publisher):
@@ -61,10 +61,34 @@ class IncrementPublisher(Publisher):
             self.jobs.run(self.empty_creation(fields), self.stop)
         elif not increment.drop_rows and table.table_type != "VIEW":
             self._alter_in_place(table, fields)
+        elif increment.restores and self._has_policies_to_keep(table, fields, increment.restores):
+            self._restore_in_place(table, fields, increment.restores)
         elif changes := self._changes(table, fields):
             self._replace_table(staged, table, fields, changes)
         elif is_reordered(table, fields) and not any(policies(self.jobs, self.mart, table, False, self.stop)):
             self._overwrite(self._select(staged, fields), table, fields, with_schema=True)
+
+    def _has_policies_to_keep(self, table: Any, fields: Sequence[Field], source: TableInfo) -> bool:
+        if self._must_be_dropped(table, fields):
+            return False
+        return any(tagged(source.resource.schema)) or any(policies(self.jobs, self.mart, table, False, self.stop))
+
+    def _restore_in_place(self, table: Any, fields: Sequence[Field], source: TableInfo) -> None:
+        """A column that comes back has its policy tags before it has a value."""
+        changed = [old for old in fields_of(table.schema) if any(breaking_changes([old], fields))]
+        if row_policies(self.jobs, self.mart, table, self.stop):  # BigQuery then drops no column.
+            changed = [old for old in changed if find_field(fields, old.name)]
+        self._alter([f"DROP COLUMN {quoted(each.name)}" for each in changed])
+
+        def bring_back(current: Any) -> list[str]:
+            names = {each.name.lower() for each in current.schema}
+            current.schema = [
+                *current.schema,
+                *(each for each in source.resource.schema if each.name.lower() not in names),
+            ]
+            return ["schema"]
+
+        self.catalog.update(self.mart.name, bring_back, self.stop)
 
     def _alter_in_place(self, table: Any, fields: Sequence[Field]) -> None:
         """Each statement is whole by itself, and a run that finds it done leaves it out."""
@@ -79,6 +103,10 @@ class IncrementPublisher(Publisher):
             for old, new in pairs
             if new and is_widened(old, new)
         ]
-        for actions in filter(None, (widened, dropped)):
+        self._alter(widened)
+        self._alter(dropped)
+
+    def _alter(self, actions: Sequence[str]) -> None:
+        if actions:
             alter = f"ALTER TABLE {quoted(self.mart.name)} {', '.join(actions)}"
             self.jobs.run(Statement(Query(alter, path=self.mart.path)), self.stop)

@@ -30,21 +30,21 @@ def refuse_to_lose_policies(
 
 
 def policies(jobs: Jobs, mart: Mart, table: Any, with_iam: bool, stop: Stop) -> Iterator[str]:
-    yield from (f"the policy tag on {column}" for column in _tagged(table.schema))
+    yield from (f"the policy tag on {column}" for column in tagged(table.schema))
     if table.table_type != "VIEW":
-        yield from _row_policies(jobs, mart, table, stop)
+        yield from row_policies(jobs, mart, table, stop)
     if with_iam and call(lambda: jobs.client.get_iam_policy(table, **ONCE), stop).bindings:
         yield "its IAM bindings"
 
 
-def _tagged(schema: Sequence[bigquery.SchemaField], parent: str = "") -> Iterator[str]:
+def tagged(schema: Sequence[bigquery.SchemaField], parent: str = "") -> Iterator[str]:
     for field in schema:
         if (field.policy_tags and field.policy_tags.names) or field.to_api_repr().get("dataPolicies"):
             yield parent + field.name
-        yield from _tagged(field.fields, f"{parent}{field.name}.")
+        yield from tagged(field.fields, f"{parent}{field.name}.")
 
 
-def _row_policies(jobs: Jobs, mart: Mart, table: Any, stop: Stop) -> list[str]:
+def row_policies(jobs: Jobs, mart: Mart, table: Any, stop: Stop) -> list[str]:
     connection: Any = jobs.client._connection  # The client has no method for this call.
     path = f"{quote(table.path)}/rowAccessPolicies"
     try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from martflow.problems import WarehouseError
+from martflow.problems import Location, WarehouseError
 from martflow.project.marts import Mart
 from martflow.sql.edits import has_declarations, is_ordered, last_statement_offset
 from martflow.sql.fields import Field
@@ -21,7 +21,7 @@ from martflow.warehouse.bigquery.layout import (
     loses_layout,
 )
 from martflow.warehouse.bigquery.overwrite import Overwrite
-from martflow.warehouse.bigquery.policies import policies, refuse_to_lose_policies
+from martflow.warehouse.bigquery.policies import policies, refuse_to_lose_policies, row_policies
 from martflow.warehouse.protocol import Query, Staged
 from martflow.warehouse.schema_change import (
     added_columns,
@@ -87,6 +87,23 @@ class Publisher:
         create = f"CREATE TABLE {quoted(self.mart.name)} {creation_clauses(self.mart, fields, self.stamp)} AS "
         return Statement(query, create, last_statement_offset(query.sql))
 
+    def check_change(self, table: Any, fields: Sequence[Field]) -> None:
+        if not self.mart.mode.keeps_history:
+            if changes := self._changes(table, fields):
+                self._refuse_to_lose_policies(table, fields, changes)
+        elif gone := added_columns(fields, fields_of(table.schema)):
+            for policy in row_policies(self.jobs, self.mart, table, self.stop):
+                raise WarehouseError(
+                    f"the table has {policy}, so BigQuery can neither rename nor drop the column {gone[0].name}.",
+                    Location(self.mart.path),
+                )
+
+    def _must_be_dropped(self, table: Any, fields: Sequence[Field]) -> bool:
+        return any(layout_changes(self.mart, table)) or loses_layout(table, fields)
+
+    def _refuse_to_lose_policies(self, table: Any, fields: Sequence[Field], changes: Sequence[str]) -> None:
+        refuse_to_lose_policies(self.jobs, self.mart, table, changes, self._must_be_dropped(table, fields), self.stop)
+
     def _changes(self, table: Any, fields: Sequence[Field]) -> list[str]:
         return list(layout_changes(self.mart, table)) or list(breaking_changes(fields_of(table.schema), fields))
 
@@ -123,10 +140,9 @@ class Publisher:
         )
 
     def _replace_table(self, staged: Staged, table: Any, fields: Sequence[Field], changes: Sequence[str]) -> None:
-        dropping = any(layout_changes(self.mart, table)) or loses_layout(table, fields)
-        refuse_to_lose_policies(self.jobs, self.mart, table, changes, dropping, self.stop)
+        self._refuse_to_lose_policies(table, fields, changes)
         select = self._select(staged, fields)
-        if dropping:
+        if self._must_be_dropped(table, fields):
             self.stamp.require_to_follow(stamp_of(table))
             spare = replace(self.mart.name, table=f"{self.mart.name.table}__martflow_{uuid.uuid4().hex[:8]}")
             script = (

@@ -18,7 +18,7 @@ from martflow.sql.edits import has_declarations, is_ordered, last_statement_offs
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.state.receipts import Stamp
-from martflow.warehouse.bigquery.api import RefusedError, make_client
+from martflow.warehouse.bigquery.api import TRANSIENT_REASONS, RefusedError, make_client
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.increments import IncrementPublisher
@@ -29,11 +29,14 @@ from martflow.warehouse.bigquery.partitions import PartitionReader
 from martflow.warehouse.bigquery.publisher import Publisher
 from martflow.warehouse.bigquery.routines import Routines
 from martflow.warehouse.bigquery.views import ViewPublisher
+from martflow.warehouse.column_change import one_by_one
+from martflow.warehouse.kept import KEPT_LIFETIME
 from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.protocol import (
     LEDGER_FIELDS,
     LOOKUPS_AT_ONCE,
     NOTE_FIELDS,
+    CannotKeepError,
     Charge,
     Estimate,
     Increment,
@@ -137,6 +140,10 @@ class BigQueryWarehouse:
         job = self.jobs.dry_run(Statement(query), stop)
         return Estimate(fields_of(job.schema or ()), job.total_bytes_processed or 0)
 
+    def check_change(self, mart: Mart, fields: Sequence[Field], held: TableInfo, stop: Stop) -> None:
+        stamp = Stamp(mart.mode.stamp, date.min)
+        Publisher(self.jobs, self.catalog, mart, stamp, stop).check_change(held.resource, fields)
+
     def check_creation(self, mart: Mart, fields: Sequence[Field], stamp: Stamp, stop: Stop) -> str | None:
         """Under a name that no table has, in the staging dataset if the mart's own is yet to be created."""
         name = replace(self.placement.written(mart.name), table=f"{mart.name.table}__martflow_check")
@@ -213,21 +220,33 @@ class BigQueryWarehouse:
     def clone(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         self.catalog.ensure_dataset(name, stop)
         sandbox = self.placement.sandbox
-        options = ", ".join(
-            filter(None, [_expiry(sandbox.lifetime) if sandbox else "", label_option(stamp) if stamp else ""])
-        )
-        sql = f"CREATE TABLE {quoted(name)} CLONE {quoted(source)}" + (f" OPTIONS ({options})" if options else "")
         try:
-            self.jobs.run(Statement(Query(sql)), stop)
+            self.jobs.run(_cloning(source, name, stamp, sandbox.lifetime if sandbox else None), stop)
         except RefusedError as error:
-            hint = " A table with row access policies takes more rights to clone." if error.is_denial else ""
-            raise WarehouseError(f"{error.message}{hint}") from None
+            raise WarehouseError(_why_not_cloned(error)) from None
+
+    def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
+        self.catalog.ensure_dataset(name, stop)
+        try:
+            self.jobs.run(_cloning(source, name, stamp, KEPT_LIFETIME), stop)
+        except RefusedError as error:
+            if error.reason in TRANSIENT_REASONS or not error.reason:
+                raise
+            raise CannotKeepError(_why_not_cloned(error)) from None
+
+    def why_not_kept(self, source: TableName, name: TableName, stop: Stop) -> str | None:
+        try:
+            if self.catalog.datasets.get((name.project, name.dataset), stop):
+                self.jobs.dry_run(_cloning(source, name, None, KEPT_LIFETIME), stop)
+        except RefusedError as error:
+            return _why_not_cloned(error)
+        return None
 
     def drop(self, name: TableName, stop: Stop) -> None:
         (Routines(self.jobs, self.catalog).drop if self._is_function(name) else self.catalog.delete)(name, stop)
 
     def rename_columns(self, name: TableName, new_names: Mapping[str, str], stop: Stop) -> None:
-        actions = ", ".join(f"RENAME COLUMN {quoted(old)} TO {quoted(new)}" for old, new in new_names.items())
+        actions = ", ".join(f"RENAME COLUMN {quoted(old)} TO {quoted(new)}" for old, new in one_by_one(new_names))
         self.jobs.run(Statement(Query(f"ALTER TABLE {quoted(name)} {actions}", path=str(name))), stop)
 
     def append(self, name: TableName, fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> None:
@@ -265,6 +284,17 @@ def _entries(fields: Sequence[Field]) -> str:
 
 def _expiry(lifetime: timedelta) -> str:
     return f"expiration_timestamp = TIMESTAMP '{datetime.now(UTC) + lifetime:%Y-%m-%d %H:%M:%S}+00'"
+
+
+def _cloning(source: TableName, name: TableName, stamp: Stamp | None, lifetime: timedelta | None) -> Statement:
+    options = ", ".join(filter(None, [_expiry(lifetime) if lifetime else "", label_option(stamp) if stamp else ""]))
+    sql = f"CREATE TABLE {quoted(name)} CLONE {quoted(source)}"
+    return Statement(Query(f"{sql} OPTIONS ({options})" if options else sql))
+
+
+def _why_not_cloned(error: RefusedError) -> str:
+    hint = " A table with row access policies takes more rights to clone." if error.is_denial else ""
+    return f"{error.message}{hint}"
 
 
 def _staging(table: TableName, query: Query) -> Statement:

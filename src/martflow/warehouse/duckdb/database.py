@@ -187,7 +187,9 @@ def built_tables(root: Path, target: str, project: str) -> dict[TableName, Table
             return () if rows is None else tuple(map(field_of, rows.columns, rows.types))
 
         return {
-            each.name: TableInfo(fields(each), each.stamp) for each in entries if each.stamp and not each.stamp.lineage
+            each.name: TableInfo(fields(each), each.stamp, partition_by=each.partition_by)
+            for each in entries
+            if each.stamp and not each.stamp.lineage
         }
     return {}
 

@@ -25,6 +25,7 @@ from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName
 from martflow.sql.statements import find_name
 from martflow.state.receipts import OvertakenError, Stamp
+from martflow.warehouse.column_change import one_by_one
 from martflow.warehouse.duckdb.data_folder import DataFolder
 from martflow.warehouse.duckdb.database import WAREHOUSES_FOLDER, Cursor, Database, Entry, database_of
 from martflow.warehouse.duckdb.failures import explain_failure
@@ -40,6 +41,7 @@ from martflow.warehouse.duckdb.syntax import (
     qualified,
 )
 from martflow.warehouse.duckdb.translate import translate
+from martflow.warehouse.kept import Kept
 from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.protocol import (
     LEDGER_FIELDS,
@@ -113,6 +115,7 @@ class DuckDBWarehouse:
                 rows = cursor.execute(f"SELECT count(*) FROM {qualified(name)}").fetchall()[0][0]
         version = content and hashlib.sha256(content.encode()).hexdigest()[:10]
         info = TableInfo((), entry.stamp, is_view=entry.kind == "VIEW", version=version, rows=rows)
+        info = replace(info, partition_by=entry.partition_by)
         if not with_fields:
             return replace(info, modified=self._data.modified(name)) if entry.copy_of else info
         if (known := self._columns.get(name)) and known[0] == version:
@@ -238,6 +241,15 @@ class DuckDBWarehouse:
             entry = Entry(name, "TABLE", stamp=stamp, partition_by=original.partition_by)
             self.database.create(cursor, entry, f"SELECT * FROM {qualified(source)}")
 
+    def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
+        for entry in self.database.entries(name.project, name.dataset):
+            if (kept := Kept.named(entry.name.table)) and kept.has_expired:
+                self.drop(entry.name, stop)
+        self.clone(source, name, stamp, stop)
+
+    def why_not_kept(self, source: TableName, name: TableName, stop: Stop) -> str | None:
+        return None
+
     def drop(self, name: TableName, stop: Stop) -> None:
         if entry := self.database.entry(name):
             with self.database.cursor(stop) as cursor:
@@ -249,7 +261,7 @@ class DuckDBWarehouse:
         lowered = {old.lower(): new for old, new in new_names.items()}
         entry = replace(entry, partition_by=lowered.get((entry.partition_by or "").lower(), entry.partition_by))
         with self.database.cursor(stop) as cursor, self.database.changing(cursor, entry, replace=False):
-            for old, new in new_names.items():
+            for old, new in one_by_one(new_names):
                 cursor.execute(f"ALTER TABLE {qualified(name)} RENAME {identifier(old)} TO {identifier(new)}")
 
     def append(self, name: TableName, fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> None:
