@@ -1,6 +1,6 @@
 """What martflow asks of a write mode. The defaults are those of a table that each run replaces whole."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum, auto
@@ -8,13 +8,15 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from zoneinfo import ZoneInfo
 
 from martflow.modes.grain import DAYS, Grain
-from martflow.problems import Location, Problem, WarehouseError
-from martflow.sql.fields import Field
+from martflow.problems import Location, Problem, WarehouseError, did_you_mean
+from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
 from martflow.sql.references import AnalysedSql
 
-STAGED = "{staged}"
-"""Stands for the staged table in a statement's condition."""
+STAGED, STORED = "{staged}", "{stored}"
+"""They stand for the two tables in a statement's condition."""
+SAME_VALUES = "{same_values}"
+"""A condition that `s` and `t` are equal in every column of the query. NULL equals NULL."""
 
 
 class Shape(Enum):
@@ -40,7 +42,14 @@ class Insert(NamedTuple):
     condition: str = "TRUE"
 
 
-Statement = Delete | Insert
+class Update(NamedTuple):
+    """Changes the stored rows, called `t`, that meet a condition."""
+
+    assignment: str
+    condition: str
+
+
+Statement = Delete | Insert | Update
 
 
 class ModeSettings(Protocol):
@@ -86,6 +95,11 @@ class NewRows:
     def refusal(self, message: str) -> WarehouseError:
         return WarehouseError(message, self.at)
 
+    def require_key(self, key: Sequence[str]) -> None:
+        if unknown := next((name for name in key if not find_field(self.fields, name)), None):
+            hint = did_you_mean(unknown, [each.name for each in self.fields])
+            raise self.refusal(f"unique_key: there is no column {unknown}.{hint}")
+
     def require(self, checks: Sequence["Check"]) -> None:
         for check in checks:
             for row in self.select(check.sql):
@@ -115,6 +129,10 @@ class Mode:
     is_incremental: ClassVar[bool] = False
     """A run replaces only some of the rows."""
 
+    is_final: ClassVar[bool] = False
+    """It only goes on. No date before its latest is ever built."""
+    added_columns: ClassVar[Mapping[str, str]] = {}
+    """The SQL of each DATE column that it adds to the query's."""
     keeps_old_keys: ClassVar[bool] = False
     """Taking in a date again removes none of the rows that it no longer gives."""
 
@@ -141,9 +159,26 @@ class Mode:
         return self.reads_itself or self.shape is Shape.CUMULATIVE
 
     @property
+    def builds_side_by_side(self) -> bool:
+        return self.is_partitioned and not self.reads_itself
+
+    @property
     def takes_each_date_once(self) -> bool:
         """It keeps no earlier state of its rows, so building a date again would count it twice."""
         return self.reads_itself and self.shape is Shape.CUMULATIVE
+
+    @property
+    def key(self) -> Sequence[str]:
+        """The columns that tell its stored rows apart, if it knows of any."""
+        return self.settings.unique_key
+
+    def present_rows(self, alias: str) -> str:
+        """A condition on the stored rows that stand for the query's."""
+        return "TRUE"
+
+    def columns_set_later(self, day_column: str) -> Sequence[str]:
+        """Those that later dates fill in, which changes nothing for a reader that goes by that column."""
+        return ()
 
     @property
     def grain(self) -> Grain:
@@ -169,6 +204,11 @@ class Mode:
     def visible_own_rows(self, fields: Sequence[Field], run_date: date, zone: ZoneInfo, at: Location) -> str | None:
         """For a mart that reads itself: a condition on its rows, as `own`, if it must not see them all."""
         return None
+
+    def refused_columns(self, names: Sequence[str]) -> Iterator[str]:
+        """Why it cannot store a result with these columns."""
+        for name in self.added_columns.keys() & set(map(str.lower, names)):
+            yield f"mode {self.name} adds the column {name} itself. Give the query's column another name."
 
     def statements(self, new: NewRows) -> list[Statement]:
         """Those that put the new rows into the table, in one transaction. Raises to refuse the rows."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from martflow.modes.base import STAGED, Check, Delete, Insert, Mode, NewRows, Shape, Statement, StoredRows
-from martflow.problems import WarehouseError, counted, did_you_mean
+from martflow.problems import WarehouseError, counted
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
@@ -23,10 +23,7 @@ class Merge(Mode):
         return Shape.CUMULATIVE
 
     def statements(self, new: NewRows) -> list[Statement]:
-        key = self.settings.unique_key
-        if unknown := next((name for name in key if not find_field(new.fields, name)), None):
-            hint = did_you_mean(unknown, [each.name for each in new.fields])
-            raise new.refusal(f"unique_key: there is no column {unknown}.{hint}")
+        new.require_key(self.settings.unique_key)
         has_new_row = f"EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {self._same_key})"
         return [Delete(f"{self._partitions(new)} AND {has_new_row}"), Insert()]
 

@@ -46,7 +46,7 @@ class _Chooser:
                 self._add(partition, owner, Asker.PERSON)
             elif self._is_to_mend(partition, verdict):
                 self._add(partition, owner, Asker.MARTFLOW)
-        if self._choice.builds and self._mart.mode.carries_over:
+        if self._choice.builds and (self._mart.mode.carries_over or self._mart.mode.takes_each_date_once):
             self._add_what_follows()
         self._choice.builds = dict(sorted(self._choice.builds.items()))
         return self._choice
@@ -74,7 +74,8 @@ class _Chooser:
         is_asked = not ask.resumes or receipt.read_at < ask.began or (self._judge.node, verdict.run_date) in ask.again
         if self._mart.mode.takes_each_date_once:
             return is_asked and ask.permissions.reapply
-        return is_asked or self._has_newer_lookups(receipt)
+        has_new_days = self._judge.is_final and any(change for *_, change in self._judge.compare(partition, receipt))
+        return is_asked or has_new_days or self._has_newer_lookups(receipt)
 
     def _has_newer_lookups(self, receipt: Receipt) -> bool:
         """A resumed run follows the marts that it has built since. It follows a source only if it is told to."""
@@ -122,26 +123,40 @@ class _Chooser:
     def _held(self, partition: date, asker: Asker) -> Held | None:
         if self._goes_on_top(partition):
             return None
+        if self._judge.is_final and not self._judge.owes(partition):
+            # A person may run its latest date a second time, or one that it has missed since.
+            may_run = not self._ask.is_backfill and partition >= self._latest
+            return None if may_run else Held(Hold.ONLY_GOES_ON)
         held, ask = self._holds.of(partition, asker), self._ask
         if held is None and self._restarts_for(partition) and (self._judge.since or date.min) < ask.stale_from:
             return Held(Hold.TOO_OLD)
         return held
 
+    @property
+    def _latest(self) -> date:
+        """A rollback forgets a mistyped date in the future."""
+        until = self._judge.through if self._ask.permissions.allow_rollback else date.max
+        return max((day for day in self._judge.receipts if day <= until), default=date.min)
+
     def _goes_on_top(self, day: date) -> bool:
         """A person has allowed a cumulative mart to take in this date as it stands, out of order or once more."""
         allowed = self._ask.permissions.allow_rollback or self._ask.permissions.reapply
-        return allowed and self._ask.names(day) and not self._mart.mode.is_partitioned
+        return allowed and self._ask.names(day) and not (self._mart.mode.is_partitioned or self._mart.mode.is_final)
 
     def _restarts_for(self, day: date) -> bool:
-        return self._mart.mode.takes_each_date_once and day <= (self._judge.latest or date.min)
+        mode = self._mart.mode
+        is_behind_its_latest = mode.carries_over and day <= (self._judge.latest or date.min)
+        return mode.takes_each_date_once and (is_behind_its_latest or day in self._judge.receipts)
 
     def _add_what_follows(self) -> None:
         choice, receipts = self._choice, self._judge.receipts
         days = [day for day in choice.builds if not self._goes_on_top(day)]
         if not days or (self._mart.mode.is_partitioned and not self._is_forecast):
             return  # Each later partition turns stale by itself, and is chosen then.
-        choice.restarts = self._restarts_for(min(days))
-        for partition in receipts if choice.restarts else (each for each in receipts if each > min(days)):
+        choice.restarts = any(map(self._restarts_for, days))
+        is_replayed = self._mart.mode.carries_over and not self._judge.is_final
+        following = [each for each in receipts if each > min(days) and is_replayed]
+        for partition in receipts if choice.restarts else following:
             choice.builds.setdefault(self._judge.owner(partition) or partition, [partition])
 
 

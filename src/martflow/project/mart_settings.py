@@ -65,7 +65,7 @@ class MartSettings(Model):
     cluster_by: Words = ()
     """BigQuery's clustering columns."""
     unique_key: Words = ()
-    """The columns by which mode merge matches rows."""
+    """The columns by which the modes merge and snapshot match rows."""
     columns: Columns = Field(default_factory=dict)
     """Descriptions and types. A mart that reads itself finds the columns with a type, and no rows, at first."""
     renamed_from: str | None = None

@@ -37,7 +37,9 @@ def _how(run: Run, node: str) -> str:
     if project.keeps_history(node):
         suite = project.validations.get(suite_id(node))
         return (
-            "in order" if project.marts[node].mode.carries_over or (suite and suite.learned_bounds) else "in parallel"
+            "in parallel"
+            if project.marts[node].mode.builds_side_by_side and not (suite and suite.learned_bounds)
+            else "in order"
         )
     below = project.order.with_descendants([node]) & run.planned.dates.keys()
     return f"once, {'before' if any(map(project.keeps_history, below)) else 'after'} the range"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import count
 
-from martflow.problems import Problem
+from martflow.problems import Location, Problem
 from martflow.project.functions import inlined
 from martflow.project.marts import Mart
 from martflow.project.project import Project
@@ -59,7 +59,8 @@ class Flow:
             hidden = [name for name in mart.reads if not analysed or name not in analysed.reads]
             doubts = (min(self.shape_of(name).total, Reach.PERHAPS) for name in hidden)
             faults = why_unstorable(mart, analysed.script.query, traced.shape) if analysed and not mart.function else ()
-            self.unstorable[node] = list(faults)
+            refused = (Problem(Location(mart.path), each) for each in mart.mode.refused_columns(traced.shape.names))
+            self.unstorable[node] = [*faults, *refused]
             shape = as_mended(traced.shape) if self.unstorable[node] else traced.shape
             shape = _stored(shape.changed_at(changed) if changed else shape, mart).reached(*doubts)
             if rounds == MOST_ROUNDS:
@@ -95,4 +96,6 @@ def _stored(shape: Type, mart: Mart) -> Type:
     keeps_by_date = mart.mode.is_partitioned or settings.partition_expiration_days
     keys = [*settings.unique_key, *([settings.partition_by] if keeps_by_date and settings.partition_by else ())]
     doubt = min(shape.total, Reach.PERHAPS) if mart.settings_unreadable else Reach.NO
+    if added := [(name, Type("DATE").reached(shape.total)) for name in mart.mode.added_columns]:
+        shape = side_by_side(shape.without(mart.mode.added_columns), struct_of(added))
     return shape.reached(doubt, *((shape.member(key) or NULL).total for key in keys))

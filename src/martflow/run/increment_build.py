@@ -15,7 +15,7 @@ from martflow.run.mart_build import MartBuild
 from martflow.run.refusals import forgetting
 from martflow.run.renames import take_over
 from martflow.sql import days
-from martflow.sql.edits import replace_tables
+from martflow.sql.edits import replace_tables, with_columns
 from martflow.sql.fields import Field
 from martflow.sql.names import quoted
 from martflow.sql.references import analyse
@@ -92,6 +92,7 @@ class IncrementBuild:
             if own_rows:
                 analysed = analyse(query.sql, query.path, query.default_project)
                 query = replace(query, sql=replace_tables(query.sql, analysed, {query.name: own_rows}))
+            query = replace(query, sql=with_columns(query.sql, query.mode.added_columns))
             staged = self.build.stage(query, each.run_date, tag)
         self.confirm()
         return staged
@@ -244,7 +245,7 @@ class IncrementBuild:
             if len(kept) < len(history.receipts):
                 return ledger.replacement(kept | dict(receipts), beginning)
         # Other runs' writes of other partitions matter only to a mart that builds on its earlier dates.
-        return ledger.change(receipts, beginning, guards_all=mart.mode.carries_over)
+        return ledger.change(receipts, beginning, guards_all=not mart.mode.builds_side_by_side)
 
     def _column_change(self, fields: Sequence[Field] | None) -> ColumnChange | None:
         """None if no stored row stays."""

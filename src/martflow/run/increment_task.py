@@ -44,6 +44,10 @@ class Decision:
     since: date | None
     drops_rows: bool
 
+    def restarts_with(self, days: Sequence[date]) -> bool:
+        """A new date goes on top, also where the earlier ones could not be built again."""
+        return self.choice.restarts and days[0] <= (self.judge.latest or date.min)
+
 
 @dataclass
 class IncrementTask:
@@ -127,15 +131,22 @@ class IncrementTask:
     def _can_go_side_by_side(self) -> bool:
         """The first write goes alone, since it may make the table, drop its rows or convert its ledger."""
         suite = self.task.run.project.validations.get(suite_id(self.task.node))
-        return self._has_written and not self.task.mart.mode.carries_over and not (suite and suite.learned_bounds)
+        return self._has_written and self.task.mart.mode.builds_side_by_side and not (suite and suite.learned_bounds)
 
     def _together(self, decision: Decision, days: list[date]) -> list[date]:
         """The next dates that are published as one."""
-        if self.task.mart.mode.is_partitioned:
+        if not self._is_a_replay(decision):
             return days[:1]
         if decision.drops_rows:
             return days
         return [day for day in days if day <= (decision.judge.latest or date.min)] or days[:1]
+
+    def _is_a_replay(self, decision: Decision) -> bool:
+        """Whether building one date can call for others in the same write."""
+        mode = self.task.mart.mode
+        if mode.is_partitioned or mode.is_final:
+            return False
+        return mode.carries_over or decision.choice.restarts or decision.drops_rows
 
     def _is_stuck(self) -> bool:
         """In a backfill, a mart that builds on its earlier dates stops at the first that fails."""
@@ -163,10 +174,10 @@ class IncrementTask:
     def _chosen(self, decision: Decision, days: list[date]) -> list[date]:
         """Another run may have built some of them meanwhile, or added a date that a replay must now include."""
         builds = list(decision.choice.builds)
-        if self.task.mart.mode.is_partitioned or not set(days) & set(builds):
+        if not self._is_a_replay(decision) or not set(days) & set(builds):
             return [day for day in days if day in builds]
         last = max(days[-1], decision.judge.latest or date.min)
-        return [day for day in builds if day <= last and (decision.choice.restarts or day >= days[0])]
+        return [day for day in builds if day <= last and (decision.restarts_with(days) or day >= days[0])]
 
     def _outcome_of(self, day: date, work: Work, outcome: Outcome, written: Written) -> Outcome:
         """The dates of a replay share its fate. Its jobs count once."""
@@ -246,7 +257,7 @@ class IncrementTask:
                 run.stored.reads, task.node, day
             )
             dates.append(DateToWrite(day, receipts, query.placed, is_routine, may_forget))
-        drops = decision.drops_rows or decision.choice.restarts
+        drops = decision.drops_rows or decision.restarts_with(days)
         flags = order_flags(run.stored, task.node)
         confirm = lambda: self._confirm(decision)  # noqa: E731
         return IncrementBuild(build, decision.ledger, decision.info, drops, decision.since, flags, confirm).write(dates)
@@ -295,11 +306,15 @@ class IncrementTask:
                 self._report(decision, day, task.work(day).blocked(causes))
         for day, held in decision.choice.held.items():
             if day not in self._ended:
-                self._report(
-                    decision, day, task.work(day).ended(Status.SKIPPED, f"left as it is: {why_held(project, held)}.")
-                )
+                self._report(decision, day, self._left_as_it_is(decision, day, why_held(project, held)))
         if task.tonight and task.tonight not in self._ended and not task.run.stop.requested:
             task.run.report(task.tonight, self._in_place_of_tonight(decision, task.tonight))
+
+    def _left_as_it_is(self, decision: Decision, day: date, why: str) -> Outcome:
+        task, latest = self.task, decision.judge.latest or day
+        if task.mart.mode.is_final and day < latest and task.was_asked_for_its_own_sake:
+            return task.work(day).ended(Status.FAILED, f"it holds {latest}, and takes in no earlier date.")
+        return task.work(day).ended(Status.SKIPPED, f"left as it is: {why}.")
 
     def _in_place_of_tonight(self, decision: Decision, day: date) -> Outcome:
         """A past date's partition may belong to a later date, which has then been built in its place."""

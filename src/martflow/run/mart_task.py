@@ -55,6 +55,13 @@ class MartTask:
         """The one date that a night is for. A backfill, a repair and a second pass have none."""
         return self.ask.first if self.ask.first == self.ask.last and not self.ask.is_backfill else None
 
+    @property
+    def was_asked_for_its_own_sake(self) -> bool:
+        """Otherwise the run of a past date has only come by it, and it is no fault that it has moved on."""
+        project = self.run.project
+        readers = project.graph.with_descendants([self.node]) & self.run.selected - {self.node}
+        return bool(self.tonight) and not self.ask.resumes and not any(map(project.keeps_history, readers))
+
     def work(self, run_date: date) -> Work:
         return Work(self.run, self.node, run_date, self.turn.logger)
 

@@ -70,10 +70,9 @@ class TableTask:
         )
 
     def _left_as_it_is(self, work: Work, held: Stamp) -> Outcome:
-        task, project = self.task, self.task.run.project
+        task = self.task
         task.refuse_a_mistyped_date(held.run_date)
-        readers = project.graph.with_descendants([task.node]) & task.run.selected
-        if task.tonight and not task.ask.resumes and not any(map(project.keeps_history, readers)):
+        if task.was_asked_for_its_own_sake:
             raise RollbackError(task.mart, held.run_date, work.run_date)
         task.run.postponed.add(task.node)
         return work.ended(Status.SKIPPED, f"it holds the later date {held.run_date}, and is not rolled back.")

@@ -23,6 +23,9 @@ class Holds:
 
     def of(self, partition: date, asker: Asker) -> Held | None:
         """Why a partition must be left as it is, if it must."""
+        if self._judge.is_final:
+            is_the_present = partition >= self._mart.settings.last_due(self._judge.through)
+            return None if is_the_present else self._on_its_own(partition, asker)
         held = self._on_its_own(partition, asker)
         return held if held or self._mart.mode.is_partitioned else self._on_a_replay(partition, asker)
 
@@ -33,7 +36,7 @@ class Holds:
     def _on_a_replay(self, partition: date, asker: Asker) -> Held | None:
         """A cumulative mart must take in the later dates again too. One that reads itself starts from no rows."""
         latest = max(self._receipts, default=date.min)
-        if partition > latest:
+        if partition > latest or (partition not in self._receipts and not self._mart.mode.carries_over):
             return None
         # Naming a past date asks for those that follow it. Naming the latest asks for no other.
         holds = self._of_built_dates(min(asker, Asker.PERSON) if partition < latest else Asker.MARTFLOW)

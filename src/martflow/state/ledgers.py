@@ -9,6 +9,7 @@ from martflow.state.digests import HASHES, NEVER, NO_DAY, Change, Day, Days
 from martflow.state.facts import Facts
 from martflow.state.partition_reads import DaysRead, PartitionReads
 from martflow.state.partitions import first_due, oldest_kept, owner_of, partitions_between, window_of
+from martflow.state.reads import How
 from martflow.state.receipts import History, Mark, Receipt
 from martflow.state.verdicts import MartState, State, Verdict, any_within
 
@@ -70,16 +71,32 @@ class Judge:
         last = self.mart.mode.days_of(self.through)[1]
         absent = [each for each in partitions_between(self.mart, first, last) if each not in self.receipts]
         due = [each for each in absent if (owner := self.owner(each)) and owner >= self.since]
-        return sorted([*self.receipts, *due])
+        return sorted([*self.receipts, *filter(self.owes, due)])
+
+    @cached_property
+    def is_final(self) -> bool:
+        """It only goes on. So does an `append` that reads no dated day, and goes by its own rows to find new ones."""
+        mode = self.mart.mode
+        goes_by_its_rows = mode.is_incremental and mode.takes_each_date_once and mode.reads_itself
+        return mode.is_final or (goes_by_its_rows and all(each.how is How.LOOKUP for each in self.reads.all))
+
+    def owes(self, partition: date) -> bool:
+        """A final mart can take in a missed date only before the next, and only if its inputs still show that date."""
+        if not self.is_final:
+            return True
+        if partition <= (self.latest or date.min):
+            return False
+        shows_any_date = self.reads.all and all(each.is_bounded for each in self.reads.all)
+        return bool(shows_any_date) or partition >= self.mart.settings.last_due(self.through)
 
     @cached_property
     def verdicts(self) -> dict[date, Verdict]:
         """Of the partitions that have not expired, and are anything but current."""
         verdicts, oldest, written_at = {}, oldest_kept(self.mart, self.through), 0
-        is_cumulative = not self.mart.mode.is_partitioned
+        is_cumulative = self.mart.mode.carries_over and not self.mart.mode.is_partitioned
         for partition in self._partitions:
             receipt = self.receipts.get(partition)
-            if partition < oldest:
+            if partition < oldest or (receipt and self.is_final):
                 continue
             verdict = self._judge(partition, receipt)
             if is_cumulative and receipt:

@@ -47,6 +47,11 @@ class Read(NamedTuple):
     compared: Columns = None
     """For a read that is not dated: the columns by which @run_date picks its rows all the same."""
 
+    @property
+    def is_bounded(self) -> bool:
+        """The SQL gives its days a start and an end."""
+        return self.how is How.DATED and not self.is_open and self.span.first > -math.inf
+
 
 class Reads:
     def __init__(self, inputs: Inputs, schemas: Schemas = lambda _: None) -> None:
@@ -126,7 +131,11 @@ class Reads:
         if day is None:
             how = How.UNWATCHED if use.compared is not None and not bounds else How.LOOKUP
             return Read(use.input, how, Watch(hashed=_hashed(use.columns, fields)), compared=use.compared)
-        watch = Watch(day.column, day.form, _hashed(use.columns, fields))
+        mart = self._project.marts.get(use.input)
+        set_later = mart.mode.columns_set_later(day.column) if mart else ()
+        watch = Watch(
+            day.column, day.form, tuple(each for each in _hashed(use.columns, fields) if each not in set_later)
+        )
         is_by_receipts = is_own or self._is_by_partition(use.input, day, fields)
         is_open = day.span.last == math.inf
         span = Span(day.span.first, max(day.span.first, 0)) if is_open else day.span
@@ -215,7 +224,7 @@ class Reads:
                 is_passed_on = self._project.is_view(use.input) or self._project.is_plain_table(use.input)
                 if use.input in self._project.sources:
                     read = self._read(use)
-                    if not read.is_open and read.span.first > -math.inf:
+                    if read.is_bounded:
                         yield read
                 elif is_passed_on and use.bounds and (use.input, use.bounds) not in seen:
                     seen.add((use.input, use.bounds))

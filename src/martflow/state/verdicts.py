@@ -77,6 +77,7 @@ class Hold(Enum):
     CLOCK = auto()
     OWN_ROWS = auto()
     TOO_OLD = auto()
+    ONLY_GOES_ON = auto()
 
 
 class Held(NamedTuple):

@@ -97,7 +97,8 @@ class Subject:
     @cached_property
     def dated_rows(self) -> str:
         """What follows FROM to give the rows of the run's dates. There must be some."""
-        return self._source(self.table, self._filter)
+        present = self._mart.mode.present_rows("checked") if self._mart else "TRUE"
+        return self._source(self.table, self._filter if present == "TRUE" else f"{self._filter} AND {present}")
 
     @property
     def _is_staged_mart(self) -> bool:

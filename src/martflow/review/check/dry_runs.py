@@ -22,7 +22,7 @@ from martflow.review.check.missing_tables import places_reading
 from martflow.review.check.suite_dry_runs import SuiteDryRuns
 from martflow.review.flow import Flow, parsed, validation_queries
 from martflow.review.sources import LiveSources
-from martflow.sql.edits import place_in_original, replace_tables
+from martflow.sql.edits import place_in_original, replace_tables, with_columns
 from martflow.sql.fields import Field, known_fields, of_fields
 from martflow.sql.functions import is_any_type
 from martflow.sql.names import TableName
@@ -190,6 +190,8 @@ class DryRuns:
     def _dry_run(self, mart: Mart, stand_ins: Mapping[TableName, str]) -> None:
         node, analysed = str(mart.name), parsed(mart) if stand_ins else None
         sql = replace_tables(mart.sql, analysed, stand_ins) if analysed else mart.sql
+        if not self.flow.unstorable[node]:
+            sql = with_columns(sql, mart.mode.added_columns)
         warehouse = self._warehouse.on_behalf_of(Charge(node=node, owner=mart.settings.owner))
         if not isinstance(warehouse, Estimator):
             raise CannotStartError("this warehouse has no dry runs.")

@@ -154,7 +154,7 @@ class Comparer:
         # A suite sees one date's rows at a time, so its key need not tell the dates apart.
         if of_suite and day and diff.dates[1:] and day.lower() not in map(str.lower, of_suite):
             of_suite.insert(0, day)
-        for key in filter(None, (self.key, mart.settings.unique_key, of_suite)):
+        for key in filter(None, (self.key, mart.mode.key, of_suite)):
             if not (lacking := [name for name in key if name.lower() not in shared]):
                 return key
             diff.notes.append(f"The key ({', '.join(key)}) was not used: {lacking[0]} is not in both tables.")

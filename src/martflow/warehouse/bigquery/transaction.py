@@ -1,9 +1,9 @@
 """The script that adds a date's rows to a history, together with their row in its ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from martflow.modes.base import STAGED, Delete, Statement
+from martflow.modes.base import SAME_VALUES, STAGED, STORED, Insert, Statement, Update
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
@@ -20,22 +20,35 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
     table, source, stored = quoted(staged.mart.name), quoted(staged.table), fields_of(target.schema)
     required = required_filter(target)
     names = ", ".join(quoted(each.name) for each in fields)
-    values = ", ".join(
-        as_stored(f"s.{quoted(each.name)}", each, find_field(stored, each.name) or each) for each in fields
+    values = {
+        each.name: as_stored(f"s.{quoted(each.name)}", each, find_field(stored, each.name) or each) for each in fields
+    }
+    same_values = _same_values(
+        {name: sql for name, sql in values.items() if name not in staged.mart.mode.added_columns}
     )
 
     def where(statement: Statement) -> str:
-        of_stored_rows = isinstance(statement, Delete)
+        of_stored_rows = not isinstance(statement, Insert)
         conditions = [days.any_partition(required, "t")] if required and of_stored_rows else []
-        conditions.append(statement.condition.replace(STAGED, source))
+        condition = statement.condition.replace(STAGED, source).replace(STORED, table)
+        conditions.append(condition.replace(SAME_VALUES, same_values))
         chosen = (each for each in increment.checks if each.reads_stored_rows == of_stored_rows)
         conditions += (f"IF(EXISTS ({each.sql}), ERROR('{REFUSED}'), TRUE)" for each in chosen)
         return " AND ".join(conditions)
 
-    statements = [
-        f"DELETE FROM {table} AS t WHERE {where(each)}"
-        if isinstance(each, Delete)
-        else f"INSERT INTO {table} ({names}) SELECT {values} FROM {source} AS s WHERE {where(each)}"
-        for each in increment.statements
-    ]
+    def head(statement: Statement) -> str:
+        if isinstance(statement, Insert):
+            return f"INSERT INTO {table} ({names}) SELECT {', '.join(values.values())} FROM {source} AS s"
+        if isinstance(statement, Update):
+            return f"UPDATE {table} AS t SET {statement.assignment}"
+        return f"DELETE FROM {table} AS t"
+
+    statements = [f"{head(each)} WHERE {where(each)}" for each in increment.statements]
     return "; ".join(["BEGIN TRANSACTION", ledger_statement(increment.change), *statements, "COMMIT TRANSACTION"])
+
+
+def _same_values(values: Mapping[str, str]) -> str:
+    """As one equality of texts, since BigQuery compares no arrays, and joins a correlated subquery by equality alone."""
+    stored = ", ".join(f"t.{quoted(name)} AS {quoted(name)}" for name in values)
+    staged = ", ".join(f"{sql} AS {quoted(name)}" for name, sql in values.items())
+    return f"TO_JSON_STRING(STRUCT({stored})) = TO_JSON_STRING(STRUCT({staged}))"

@@ -1,12 +1,12 @@
 """Adds staged rows to a mart's history, in one transaction with its ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import sqlglot
 from sqlglot import exp
 
-from martflow.modes.base import STAGED, Delete
+from martflow.modes.base import SAME_VALUES, STAGED, STORED, Insert, Update
 from martflow.project.placement import STAGING_PREFIX
 from martflow.sql.fields import Field, find_field
 from martflow.state.receipts import OvertakenError, Stamp
@@ -43,12 +43,16 @@ def apply_increment(
         if kept is None:
             # BigQuery's own widths, so that a later day's larger values fit.
             cursor.execute(f"CREATE TABLE {table} ({column_list(fields)})")
+        compared = (identifier(each.name) for each in fields if each.name not in staged.mart.mode.added_columns)
+        same_values = " AND ".join(f"s.{name} IS NOT DISTINCT FROM t.{name}" for name in compared)
         for statement in increment.statements:
-            condition = _translated(statement.condition, source)
-            if isinstance(statement, Delete):
-                cursor.execute(f"DELETE FROM {table} AS t WHERE {condition}")
-            else:
+            condition = _translated(statement.condition, {"staged": source, "stored": table}, same_values)
+            if isinstance(statement, Insert):
                 cursor.execute(f"INSERT INTO {table} BY NAME SELECT * FROM {source} AS s WHERE {condition}")
+            elif isinstance(statement, Update):
+                cursor.execute(f"UPDATE {table} AS t SET {_translated(statement.assignment, {})} WHERE {condition}")
+            else:
+                cursor.execute(f"DELETE FROM {table} AS t WHERE {condition}")
     database.drop(cursor, Entry(staged.table, "TABLE"))
 
 
@@ -92,8 +96,9 @@ def change_ledger(cursor: Cursor, change: LedgerChange) -> None:
     cursor.execute(f"INSERT INTO {ledger} (run_date, version, receipt) VALUES {', '.join(rows)}")
 
 
-def _translated(condition: str, source: str) -> str:
-    parsed = sqlglot.parse_one(condition.replace(STAGED, "staged"), dialect="bigquery")
+def _translated(sql: str, tables: Mapping[str, str], same_values: str = "") -> str:
+    sql = sql.replace(STAGED, "staged").replace(STORED, "stored").replace(SAME_VALUES, "martflow_same_values")
+    parsed = sqlglot.parse_one(sql, dialect="bigquery")
     for table in list(parsed.find_all(exp.Table)):
-        table.replace(exp.to_table(source, dialect="duckdb", alias=table.args["alias"]))
-    return parsed.sql("duckdb", identify=True)
+        table.replace(exp.to_table(tables[table.name], dialect="duckdb", alias=table.args["alias"]))
+    return parsed.sql("duckdb", identify=True).replace('"martflow_same_values"', same_values)
