@@ -74,6 +74,8 @@ class StoredRows:
     fields: Sequence[Field]
     required_filter: Field | None
     how_to_drop: str
+    latest: date
+    """The last run date that they may hold."""
 
 
 @dataclass(frozen=True)

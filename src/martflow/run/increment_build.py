@@ -261,7 +261,8 @@ class IncrementBuild:
         if change := self._column_change(fields):
             refuse_to_lose_history(mart, list(change.refusals()))
             rows = change.stored_rows(self._mart.name)
-            stored = StoredRows(rows, change.stored, change.table.required_filter, how_to_drop(mart))
+            latest = max((each.run_date for each in self.ledger.history.receipts.values()), default=date.max)
+            stored = StoredRows(rows, change.stored, change.table.required_filter, how_to_drop(mart), latest)
         return NewRows(
             table=staged.table,
             fields=fields,

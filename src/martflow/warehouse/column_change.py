@@ -93,6 +93,8 @@ class ColumnChange:
             before = self.renames.get(before, before)
         if column and before is not None and before.lower() != column.lower():
             yield f"it is now partitioned by the column {column}"
+        if lacking := [name for name in self.mart.mode.added_columns if not find_field(self.stored, name)]:
+            yield f"the table has no column {lacking[0]}, which mode {self.mart.mode.name} needs for its earlier rows"
         for name in sorted({*self.renames, *self.dropped} & set(table.cluster_by)):
             yield f"the table is clustered by {name}, which BigQuery can neither rename nor drop"
         yield from refused_changes(self.mart, self.stored, self.new or ())
