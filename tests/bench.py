@@ -1,7 +1,7 @@
 """Builds single marts on a warehouse, without Prefect. Its datasets are its own, and are dropped afterwards."""
 
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from martflow.planning.request import Permissions
 from martflow.run.increment_build import build_alone
@@ -29,10 +29,14 @@ class Bench:
 
     @contextmanager
     def opened(self):
-        with self.folder.warehouse() as self.warehouse:
+        with ExitStack() as self._closing:
+            self.reopen()
             yield self
             for name in self.datasets.values() if self.kind == "bigquery" else ():
                 self.admin.delete_dataset(name, delete_contents=True, not_found_ok=True)
+
+    def reopen(self):
+        self.warehouse = self._closing.enter_context(self.folder.warehouse())
 
     def localised(self, text):
         return text.replace("marts.", f"{self.dataset}.")

@@ -6,11 +6,12 @@ import random
 import shlex
 import threading
 import uuid
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from unittest import mock
 
+from martflow.orchestration.undoing import carry_out_undo
 from martflow.planning.request import Permissions, Request
 from martflow.reporting.status import statuses
 from martflow.reporting.summary import Summary
@@ -222,6 +223,14 @@ class Site:
             selected = [self.prefix + name for name in names] or project.marts
             accepted = accept_dates(Stored(project, warehouse, None, Stop()), selected, dry_run=False)
         return {node.removeprefix(self.prefix): days for node, days in accepted.items()}
+
+    def undo(self, *select, on_request=lambda: None, **asked):
+        """Its report, or None if it was killed. After a kill no request is sent any more."""
+        request = Request(root=self.folder.root, select=list(map(self.bench.localised, select)), **asked)
+        connect = partial(self.connect, hook=on_request)
+        with mock.patch("martflow.orchestration.undoing.connect", connect), suppress(Killed):
+            return carry_out_undo(request, str(uuid.uuid4()), "a test")
+        return None
 
     def rows(self, sql, target=None):
         with self.opened(target) as (_, warehouse):

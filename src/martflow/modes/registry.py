@@ -1,10 +1,13 @@
 """Every mode, by the name that settings give it."""
 
-from martflow.modes import merge, partition, table, view
+from martflow.modes import append, merge, partition, snapshot, table, view
 from martflow.modes.base import Mode
 from martflow.modes.function import FunctionMode
 
-MODES: dict[str, type[Mode]] = {mode.name: mode for mode in (table.Table, view.View, partition.Partition, merge.Merge)}
+MODES: dict[str, type[Mode]] = {
+    mode.name: mode
+    for mode in (table.Table, view.View, partition.Partition, merge.Merge, append.Append, snapshot.Snapshot)
+}
 DEFAULT = table.Table.name
 
 

@@ -16,7 +16,7 @@ from martflow.run.stored import Stored
 from martflow.sql import days
 from martflow.sql.names import quoted
 from martflow.state.partitions import first_due, window_of
-from martflow.state.receipts import History
+from martflow.state.receipts import SPOILT, History
 from martflow.state.survey import Survey
 from martflow.warehouse.kept import Kept, short_id
 from martflow.warehouse.ledger import Ledger, ledger_version
@@ -133,10 +133,7 @@ class Undo:
         """A partition that was added since replaced nothing, so it stays if the columns allow."""
         mart, before, now = putting.mart, putting.source.history, ledger.history.receipts
         added = [day for day in now if day not in before.receipts]
-        can_stay = (
-            can_share_a_table(mart, putting.info, putting.source.info) and not ledger.history.beginning.unfinished
-        )
-        staying = added if can_stay else []
+        staying = added if _can_stay(putting, ledger.history) else []
         after = replace(
             before, receipts=dict(sorted({**before.receipts, **{day: now[day] for day in staying}}.items()))
         )
@@ -164,6 +161,16 @@ class Undo:
         return replace(
             undone, built_again=list(builds), replaced_again=[day for day in window if day in history.receipts]
         )
+
+
+def _can_stay(putting: PuttingBack, now: History) -> bool:
+    """Not if the columns have changed since, be it only in what their names mean."""
+    before = putting.source.history
+    spoilt, were_spoilt = (
+        {day for day, each in one.receipts.items() if each.definition == SPOILT} for one in (now, before)
+    )
+    has_same_names = now.beginning.swapped == before.beginning.swapped and spoilt <= were_spoilt
+    return has_same_names and can_share_a_table(putting.mart, putting.info, putting.source.info)
 
 
 def _mark(kept: Kept) -> str:

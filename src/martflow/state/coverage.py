@@ -1,5 +1,6 @@
 """Whether the query of a `partition` mart gives all the days that its run replaces."""
 
+import math
 from datetime import date, timedelta
 
 from martflow.sql.date_use import is_the_date
@@ -24,15 +25,17 @@ def forgets_days(reads: Reads, node: str) -> bool:
         return len(window_of(mart, later)) > 1 or not reaches_its_first_day(reads, node, later)
     # A read that dates the mart's rows has no day to give to a partition of long ago.
     dating = {key for key, (first, last) in _days(reads, node, later, _LONG_AGO).items() if first > last}
-    before, after = (_days(reads, node, day, shared[0]) for day in (earlier, later))
+    its_own_day = max((each for each in shared if each <= earlier), default=shared[0])
+    before, after = (_days(reads, node, day, its_own_day) for day in (earlier, later))
     giving = [key for key in dating & before.keys() & after.keys() if before[key][0] <= before[key][1]]
     return bool(giving) and all(after[key][0] > before[key][0] for key in giving)
 
 
 def reaches_its_first_day(reads: Reads, node: str, run_date: date) -> bool:
-    """Whether a dated read goes back as far as the run replaces rows."""
+    """Whether a filter on the date goes back as far as the run replaces rows."""
     first = (reads.inputs.project.marts[node].mode.days_of(run_date)[0] - run_date).days
-    return any(each.how is How.DATED and each.span.first <= first for each in reads.of(node, run_date))
+    dated = (each for each in reads.as_written(node, run_date) if each.how is How.DATED)
+    return any(each.span.first <= first and not (each.is_open and each.span.first == -math.inf) for each in dated)
 
 
 def _days(reads: Reads, node: str, run_date: date, partition: date) -> dict[_Input, tuple[float, float]]:

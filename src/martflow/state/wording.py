@@ -11,9 +11,9 @@ _WHY = {
     Hold.FINAL: "`restate: never` makes its built dates final",
     Hold.EXPIRED: "{input} no longer has the days that it reads",
     Hold.CLOCK: "its SQL picks rows by the clock, so a past date would get today's",
-    Hold.OWN_ROWS: "it adds to its own rows, and began with rows that martflow cannot build again",
+    Hold.OWN_ROWS: "it adds to its earlier rows, and began with rows that martflow cannot build again",
     Hold.ONLY_GOES_ON: "it takes in each date once, on its night, and today's rows would stand for those of that date",
-    Hold.TOO_OLD: "it adds to its own rows, so it must be built again from its first date, as `martflow repair` does",
+    Hold.TOO_OLD: "it adds to its earlier rows, so it must be built again from its first date, by `martflow repair`",
 }
 
 

@@ -48,7 +48,7 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
 
 
 def _same_values(values: Mapping[str, str]) -> str:
-    """As one equality of texts, since BigQuery compares no arrays, and joins a correlated subquery by equality alone."""
+    """As one equality of texts: BigQuery compares no arrays, and joins a correlated subquery by equality alone."""
     stored = ", ".join(f"t.{quoted(name)} AS {quoted(name)}" for name in values)
     staged = ", ".join(f"{sql} AS {quoted(name)}" for name, sql in values.items())
     return f"TO_JSON_STRING(STRUCT({stored})) = TO_JSON_STRING(STRUCT({staged}))"

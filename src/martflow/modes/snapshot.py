@@ -1,0 +1,75 @@
+"""Keeps each version of each key, from a query of the present rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from martflow.modes.base import SAME_VALUES, STAGED, STORED, Delete, Insert, Mode, NewRows, Shape, Statement, Update
+from martflow.problems import counted
+from martflow.sql import days
+from martflow.sql.fields import Field, find_field
+from martflow.sql.names import quoted
+
+VALID_FROM, VALID_TO = "valid_from", "valid_to"
+
+
+class Snapshot(Mode):
+    name = "snapshot"
+    needs = ("unique_key",)
+    own_settings = ("unique_key",)
+    is_incremental = True
+    is_final = True
+    added_columns: ClassVar[Mapping[str, str]] = {VALID_FROM: "@run_date", VALID_TO: "CAST(NULL AS DATE)"}
+
+    @property
+    def shape(self) -> Shape:
+        return Shape.CUMULATIVE
+
+    @property
+    def takes_each_date_once(self) -> bool:
+        return False
+
+    @property
+    def key(self) -> Sequence[str]:
+        return [*self.settings.unique_key, VALID_FROM]
+
+    @classmethod
+    def refused_settings(cls, given: set[str]) -> Iterator[tuple[str, str]]:
+        if "restate" in given:
+            yield "restate", "mode snapshot never builds a past date again, so it takes no restate."
+        if "partition_expiration_days" in given:
+            yield "partition_expiration_days", "a snapshot's oldest rows may be its present ones, so none may expire."
+
+    def present_rows(self, alias: str) -> str:
+        return f"{alias}.{VALID_TO} IS NULL"
+
+    def columns_set_later(self, day_column: str) -> Sequence[str]:
+        return [VALID_TO] if day_column == VALID_FROM else []
+
+    def statements(self, new: NewRows) -> list[Statement]:
+        self._refuse_duplicate_keys(new)
+        if new.stored is None:
+            return [Insert()]
+        day, partitioned_by = days.literal(new.run_date), find_field(new.fields, self.settings.partition_by or "")
+        is_given = f"EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {SAME_VALUES})"
+        present = (
+            f"{self.present_rows('t')} AND {days.any_partition(new.stored.required_filter or partitioned_by, 't')}"
+        )
+        takes_back = [Delete(f"t.{VALID_FROM} >= {day}"), Update(f"{VALID_TO} = NULL", f"t.{VALID_TO} >= {day}")]
+        return [
+            *(takes_back if new.stored.latest >= new.run_date else []),
+            Update(f"{VALID_TO} = {day}", f"{self.present_rows('t')} AND NOT {is_given}"),
+            Insert(f"NOT EXISTS (SELECT 1 FROM {STORED} AS t WHERE {present} AND {SAME_VALUES})"),
+        ]
+
+    def _refuse_duplicate_keys(self, new: NewRows) -> None:
+        key = self.settings.unique_key
+        new.require_key(key)
+        keys = f"SELECT 1 FROM {quoted(new.table)} AS s GROUP BY {', '.join(f's.{quoted(name)}' for name in key)}"
+        if duplicates := new.select(f"SELECT COUNT(*) FROM ({keys} HAVING COUNT(*) > 1)")[0][0]:
+            raise new.refusal(
+                f"the unique_key ({', '.join(key)}) has {counted(duplicates, 'duplicate value')}. "
+                f"Give one row for each key, as QUALIFY ROW_NUMBER() … = 1 does. The rows are in {new.whereabouts}."
+            )
+
+    def billed_in_full(self, fields: Sequence[Field], is_partitioned: bool) -> Sequence[str]:
+        return [each.name for each in fields]

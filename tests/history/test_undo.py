@@ -1,0 +1,147 @@
+"""`martflow undo` puts back what a write replaced."""
+
+import random
+from datetime import timedelta
+
+import pytest
+
+from tests.helpers import on_both_in_ci, on_duckdb
+from tests.history.steps import killed_at, moments, succeeds
+from tests.model.stories import DAILY, WINDOWED, backfill, fill_by_hand, listed, load, nights, numbers, on_bigquery
+from tests.planning.stored import PARTITION, march
+
+READER = ("SELECT day, 10 * n AS n FROM marts.m WHERE day = @run_date", PARTITION)
+LATEST = ("SELECT day, id, n FROM raw.s WHERE day = @run_date", "mode: merge\nunique_key: id")
+
+
+def clones(site):
+    with site.opened() as (_, warehouse):
+        staging = warehouse.placement.staging
+        names = (each.table for each in warehouse.tables(staging.project, staging.dataset))
+        return [name for name in names if "__kept_" in name and not name.endswith("_ledger")]
+
+
+def pasted(site, report, ending):
+    return site.command(next(line.strip() for line in report.lines if "  martflow" in line and ending in line))
+
+
+@on_both_in_ci
+def test_a_backfill_is_undone_and_the_undo_too(site):
+    nights(load(site.marts(m=DAILY, reader=READER), {1: 1, 2: 2}), 1, 2)
+    succeeds(backfill(load(site, {1: 7, 2: 8, 3: 3}), 1, 2))
+    nights(site, 3)
+    assert site.undo("m", dry_run=True).json["restored"][f"{site.prefix}m"]["rows"] == 2
+    assert numbers(site, "m") == [7, 8, 3]
+    report = site.undo("m")
+    assert numbers(site, "m") == [1, 2, 3]
+    assert listed(site) == {"m": {"rewritten": [1, 2]}, "reader": {"stale": [1, 2]}}
+    succeeds(pasted(site, report, "--exclude"))
+    assert numbers(site, "reader") == [10, 20, 30]
+    assert site.undo("m").has_succeeded
+    assert numbers(site, "m") == [7, 8, 3]
+
+
+@on_duckdb
+def test_it_says_what_the_next_night_builds_again_and_how_to_stop_that(site):
+    nights(load(site.marts(m=DAILY), {1: 1}), 1)
+    nights(load(site, {1: [1, 99], 2: 2, 3: 3}), 2)
+    report = site.undo("m")
+    assert "The next run builds 2025-03-01 again" in report.lines[1]
+    assert pasted(site, report, "--accept").code == 0
+    nights(site, 3)
+    assert numbers(site, "m") == [1, 2, 3]
+
+
+@on_both_in_ci
+def test_a_merges_night_is_undone_and_an_earlier_one_by_its_run(site):
+    load(site.marts(m=LATEST), {1: 1, 2: 2, 3: 3})
+    runs = [site.run(march(day)).flow_run_id for day in (1, 2, 3)]
+    site.undo("m")
+    assert numbers(site, "m") == [2]
+    site.undo("m", undo_run=runs[1])
+    assert numbers(site, "m") == [1]
+    assert listed(site) == {"m": {"missing": [2, 3]}}
+    assert not site.undo("m", undo_run=runs[0]).has_succeeded
+
+
+GOOD = "SELECT @run_date AS day, 9007199254740993 AS id, n, 'x' AS note FROM raw.s"
+BAD = {
+    "dropped": (GOOD.replace(", 'x' AS note", ""), PARTITION + "dropped_columns: [note]", {}),
+    "rounded": (GOOD.replace("9007199254740993", "1 / 2"), PARTITION + "columns: {id: FLOAT64}", {}),
+    "swapped": (GOOD + " WHERE TRUE", PARTITION + "renamed_columns: {id: n, n: id}", {}),
+    "added": (GOOD.replace("n,", "n, 1 AS more,"), PARTITION, {}),
+    "refreshed": ("SELECT 1 AS other", "", {"full_refresh": True, "select": ["m"]}),
+}
+
+
+@on_both_in_ci
+@pytest.mark.parametrize("change", BAD)
+def test_a_bad_change_is_reverted_and_undone_through_any_kill(site, change):
+    nights(load(site.marts(m=(GOOD, PARTITION)), {1: 1}), 1)
+    before, (sql, settings, asked) = site.rows("FROM marts.m"), BAD[change]
+    succeeds(load(site.marts(m=(sql, settings)), {1: 2}).run(march(2), **asked))
+    site.marts(m=(GOOD, PARTITION))
+    for moment in moments(site, random.Random(change)):
+        site.undo("m", on_request=killed_at(moment))
+        if site.rows("FROM marts.m") == before and listed(site) == {"m": {"missing": [2]}}:
+            break
+    else:
+        assert site.undo("m").has_succeeded
+    assert site.rows("FROM marts.m") == before
+    succeeds(site.run(march(2)))
+    assert numbers(site, "m") == [1, 2]
+    assert listed(site) == {}
+
+
+@on_both_in_ci
+@pytest.mark.parametrize("mart", ["SELECT 5 AS n", ("SELECT 5 AS n", "mode: view"), ("SELECT 5 AS n", "mode: append")])
+def test_another_tools_table_comes_back(site, mart):
+    fill_by_hand(site, "m", "SELECT 1 AS n")
+    nights(site.marts(m=mart), 1)
+    assert site.undo("m").has_succeeded
+    assert site.rows("FROM marts.m") == [(1,)]
+
+
+@on_duckdb
+def test_one_clone_is_kept_for_a_run_and_none_where_nothing_is_lost(site, monkeypatch):
+    nights(load(site.marts(m=DAILY, windowed=WINDOWED, whole="FROM raw.s"), {1: 1, 2: 2}), 1, 2)
+    nights(load(site, {1: 1, 2: 2, 3: 3}), 3, 3)
+    backfill(site, 1, 3)
+    assert clones(site) == []
+    assert not site.undo("m").has_succeeded
+    backfill(load(site, {1: 5, 2: 6, 3: 7}), 1, 3, "m")
+    (first,) = clones(site)
+    monkeypatch.setattr("martflow.warehouse.kept.KEPT_LIFETIME", timedelta(0))
+    assert not site.undo("m").has_succeeded
+    backfill(load(site, {1: 8, 2: 6, 3: 7}), 1, 1, "m")
+    assert first not in clones(site)
+
+
+@on_duckdb
+def test_a_clone_whose_write_failed_is_passed_over_and_an_undo_is_recorded(site):
+    nights(load(site.marts(m=LATEST), {1: 1, 2: 2}), 1, 2)
+    assert site.load("s", [(march(3), 0, 3), (march(3), 0, 4)]).run(march(3)).result == "failed"
+    site.undo("m", reason="a bad load")
+    assert numbers(site, "m") == [1]
+    record = site.bench.datasets["record_dataset"]
+    ((message, by),) = site.rows(f"SELECT message, started_by FROM {record}.runs WHERE message LIKE 'Undo%'")
+    assert message.endswith(".m. Reason: a bad load")
+    assert by == "a test"
+
+
+TAG = {"names": ["projects/p/locations/us/taxonomies/1/policyTags/2"]}
+
+
+@on_bigquery
+def test_a_column_comes_back_with_its_policy_tag_and_the_table_keeps_its_own(site):
+    admin, name = site.bench.admin, f"{site.bench.dataset}.m"
+    nights(load(site.marts(m=(GOOD, PARTITION)), {1: 1}), 1)
+    table = admin.get_table(name)
+    fields = (each.to_api_repr() for each in table.schema)
+    table.schema = [each | {"policyTags": TAG} if each["name"] in ("n", "note") else each for each in fields]
+    admin.update_table(table, ["schema"])
+    succeeds(site.marts(m=BAD["dropped"][:2]).run(march(2)))
+    assert site.marts(m=(GOOD, PARTITION)).undo("m").has_succeeded
+    assert site.rows("SELECT note FROM marts.m") == [("x",)]
+    assert [each.name for each in admin.get_table(name).schema if each.policy_tags] == ["n", "note"]
+    assert admin.get_table(name).created == table.created
