@@ -197,8 +197,9 @@ def test_a_gap_waits_for_its_parents_first_date_unless_that_will_never_be_built(
     built(memory, days=[3]).marts(child=(summed(TWO_DAYS, "marts.m"), PARTITION)).began("m", march(1))
     assert held(memory, 1, "child") == FREE
     assert held(memory, 2, "child") == FREE
-    memory.build("m", 1, 2, mark=Mark.ACCEPTED, rows=0, changed_at=0)
+    memory.build("m", 1, mark=Mark.ACCEPTED, rows=0, changed_at=0)
     assert held(memory, 1, "child")[0] == "expired m"
+    assert held(memory, 3, "child") == FREE
 
 
 def test_a_gap_is_held_by_the_days_of_the_date_that_it_belongs_to(memory):

@@ -126,8 +126,9 @@ def test_with_no_record_of_a_run_dates_are_due_through_the_latest_that_was_built
     assert memory.listed("m") == {2: "missing"}
 
 
-def test_nothing_is_due_before_any_run(memory):
-    memory.marts(m=(select(), PARTITION + "run_on: friday")).planned = march(1)
+@pytest.mark.parametrize("settings", ["run_on: friday", "partition_window: [-1, 0]"])
+def test_nothing_is_due_before_any_run(memory, settings):
+    memory.marts(m=(select(), PARTITION + settings)).planned = march(1)
     assert memory.listed("m") == {}
     assert memory.judge("m").owner(march(1)) is None
 

@@ -388,7 +388,7 @@ def test_a_source_is_awaited_where_it_is_bounded_on_both_sides_through_views_and
     ("table", "where"),
     [
         ("`raw.e_*` JOIN `raw.f_*` USING (id)", SHARD.format("=")),
-        ("`raw.e_*` AS e", "PARSE_DATE('%Y%m%d', e.no) = @run_date"),
+        ("`raw.e_*` AS e", SHARD.format("=").replace("_TABLE_SUFFIX", "e.other")),
     ],
 )
 def test_no_other_column_that_a_table_lacks_dates_it(memory, table, where):

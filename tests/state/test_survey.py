@@ -138,3 +138,10 @@ def test_a_range_includes_both_its_ends(days):
     for first in range(6):
         for last in range(6):
             assert any_within(days, first, last) is any(first <= day <= last for day in days)
+
+
+def test_a_month_to_date_does_not_wait_for_a_day_of_the_month_before(memory):
+    to_date = summed("day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date", "marts.p")
+    memory.marts(p=DAILY, child=(to_date, PARTITION)).build("p", -1, 1).planned = march(1)
+    assert memory.listed("child") == {1: "missing"}
+    assert memory.state("child").waiting == set()

@@ -102,7 +102,7 @@ class Holds:
     @cached_property
     def _lookups(self) -> list[str]:
         partition = window_of(self._mart, ANY_DATE)[0]
-        return sorted({each.input for each in self._judge.reads.of(partition, ANY_DATE, exact=False)[1]})
+        return sorted({each.input for each in self._judge.reads.of(partition, ANY_DATE)[1]})
 
     @cached_property
     def _built(self) -> list[date]:
