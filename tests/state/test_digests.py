@@ -178,6 +178,10 @@ def test_a_day_before_1971_stands_for_unknown_and_is_not_the_old_end(day, is_rea
     assert seen({day: (1, 5), A: (1, 6)}, {day: (0, 0)}).by_day[day].rows == (1 if is_real else 0)
 
 
+def test_a_day_that_has_left_stays_away_until_a_look_finds_it():
+    assert seen({A: (1, 5), B: (1, 6)}, {A: (0, 0)}, {B: (2, 7)}).oldest == B
+
+
 def test_a_lookup_has_no_old_end():
     days = seen({NO_DAY: (1, 5)})
     assert days.digest(NO_DAY, NO_DAY) == (1, 5, 0)

@@ -298,3 +298,8 @@ def test_an_overtaken_date_needs_a_build_though_it_keeps_old_keys(memory):
 
 def test_dates_that_share_a_version_overtake_none(memory):
     assert built(memory, (select(), MERGE), read_at=5).listed("m") == {}
+
+
+def test_a_date_that_read_partitions_is_rewritten_once_its_parent_has_none(memory):
+    built(memory).marts(child=CHILD).build("child", 1).marts(m="FROM raw.s").build("m", 3).load(ONES, "m")
+    assert memory.verdict("child", 1) == Verdict(march(1), State.REWRITTEN, node("m"))

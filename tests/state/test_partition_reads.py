@@ -98,3 +98,11 @@ def test_a_receipt_counts_a_parents_partitions_and_sums_their_writes(memory):
 
 def test_a_mart_that_has_no_partitions_any_more_has_no_digests_of_them(memory):
     assert memory.marts(p="FROM raw.s", m=(JOINED, MERGE)).judge("m").reads.digests(node("p"), "") is None
+
+
+def test_only_a_dated_read_of_the_same_input_stands_in_for_partitions_that_are_gone(memory):
+    sql = " UNION ALL ".join([summed("day = @run_date"), summed("TRUE", "marts.a"), summed(TO_DATE, "marts.b")])
+    memory.marts(a="FROM raw.s", b="FROM raw.s", m=(sql, PARTITION)).load({1: 1}).load({2: 1}, "a").load({3: 1}, "b")
+    reads = memory.judge("m").reads
+    assert reads.digests_for_a_receipt(node("a"), "") is None
+    assert reads.digests_for_a_receipt(node("b"), "") == (memory.days(node("b"), "day")[0], False)

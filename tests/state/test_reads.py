@@ -388,11 +388,11 @@ def test_a_source_is_awaited_where_it_is_bounded_on_both_sides_through_views_and
     ("table", "where"),
     [
         ("`raw.e_*` JOIN `raw.f_*` USING (id)", SHARD.format("=")),
-        ("`raw.e_*` AS e", SHARD.format("=").replace("_TABLE_SUFFIX", "e.other")),
+        ("`marts.t_*`", SHARD.format("=").replace("_TABLE_SUFFIX", "other")),
     ],
 )
 def test_no_other_column_that_a_table_lacks_dates_it(memory, table, where):
-    found = memory.marts(m=(summed(where, table), PARTITION)).reads.of(node("m"))
+    found = memory.marts(m=(summed(where, table), PARTITION), t_a="FROM raw.s").reads.of(node("m"))
     assert How.DATED not in {each.how for each in found}
 
 
@@ -439,3 +439,7 @@ def test_a_look_back_dates_no_shards_whose_suffix_is_known_to_be_no_day(memory, 
     memory.columns["raw.e_*"] = columns
     sql = summed("LENGTH(_TABLE_SUFFIX) = EXTRACT(DAY FROM @run_date)", "`raw.e_*`")
     assert reads(memory, sql, PARTITION + "look_back_days: 2") == [f"raw.e_* {expected}"]
+
+
+def test_a_table_that_the_date_only_labels_is_seen_through_though_nothing_behind_it_is_dated(memory):
+    assert reads(memory, select(table="marts.t"), t=summed("TRUE")) == ["raw.s lookup via t"]
