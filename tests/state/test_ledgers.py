@@ -126,8 +126,9 @@ def test_with_no_record_of_a_run_dates_are_due_through_the_latest_that_was_built
     assert memory.listed("m") == {2: "missing"}
 
 
-def test_nothing_is_due_before_any_run(memory):
-    memory.marts(m=(select(), PARTITION + "run_on: friday")).planned = march(1)
+@pytest.mark.parametrize("settings", ["run_on: friday", "partition_window: [-1, 0]"])
+def test_nothing_is_due_before_any_run(memory, settings):
+    memory.marts(m=(select(), PARTITION + settings)).planned = march(1)
     assert memory.listed("m") == {}
     assert memory.judge("m").owner(march(1)) is None
 
@@ -297,3 +298,8 @@ def test_an_overtaken_date_needs_a_build_though_it_keeps_old_keys(memory):
 
 def test_dates_that_share_a_version_overtake_none(memory):
     assert built(memory, (select(), MERGE), read_at=5).listed("m") == {}
+
+
+def test_a_date_that_read_partitions_is_rewritten_once_its_parent_has_none(memory):
+    built(memory).marts(child=CHILD).build("child", 1).marts(m="FROM raw.s").build("m", 3).load(ONES, "m")
+    assert memory.verdict("child", 1) == Verdict(march(1), State.REWRITTEN, node("m"))
