@@ -1,11 +1,16 @@
 """Faults that the random model has found, each cut down to a short story."""
 
 from tests.helpers import on_both_in_ci
-from tests.model.stories import DAILY, ROLLING, TODAY, backfill, listed, load, nights, numbers
+from tests.model.stories import DAILY, ROLLING, TODAY, backfill, built, day_of, listed, load, nights, numbers
 from tests.planning.stored import PARTITION
 
 pytestmark = on_both_in_ci
 STAMPED = "SELECT @run_date AS day, SUM(n) AS n FROM raw.s"
+WEEKLY = (
+    "SELECT day, n FROM raw.s WHERE day BETWEEN @run_date - 6 AND @run_date",
+    PARTITION + "partition_window: [-6, 0]\nrun_on: monday",
+)
+"""3 March is a Monday."""
 DAILY_OF_PARENT = (DAILY[0].replace("raw.s", "marts.parent"), PARTITION)
 
 
@@ -52,3 +57,13 @@ def test_a_look_at_some_days_does_not_bring_back_those_that_have_expired(site):
     backfill(site, 1, 1)
     backfill(site, 2, 2)
     assert numbers(site, "daily") == [1, 2, 3, 4, 5]
+
+
+def test_a_second_pass_builds_the_tables_below_a_weekly_mart_that_it_mends(site):
+    reader = (DAILY[0].replace("raw.s", "marts.whole"), PARTITION)
+    load(site, {3: 3}).marts(weekly=WEEKLY, whole="SELECT * FROM marts.weekly", daily=reader)
+    nights(site, 3)
+    load(site, {3: [3, 30], 4: 4})
+    nights(site, 4)
+    assert numbers(site, "whole") == [3, 30]
+    assert listed(site) == {}

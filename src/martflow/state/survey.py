@@ -54,7 +54,11 @@ class Survey:
         return is_missing and (not written or (state.latest or day) < day)
 
     def forget(self, node: str) -> None:
-        self._states.pop(node, None)
+        """And the states below it, which were worked out from its own."""
+        pending = [node]
+        while pending:
+            self._states.pop(each := pending.pop(), None)
+            pending += (child for child in self.project.graph.children[each] if child in self._states)
 
     def judge(self, node: str, history: History | None = None) -> Judge:
         return Judge(self.facts, self.state, node, history or self.facts.history(node))
