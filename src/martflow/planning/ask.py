@@ -43,7 +43,9 @@ class Ask:
         return self.first <= day <= self.last
 
     def only_mending(self) -> "Ask":
-        return replace(self, first=date.max, last=date.min, resumes=False, again=(), permissions=Permissions())
+        """For a second pass. The first has built what was named, and the tables that were behind."""
+        unnamed = replace(self, first=date.max, last=date.min, permissions=Permissions())
+        return replace(unnamed, resumes=False, again=(), needed=())
 
 
 def ask_of(request: Request, settings: Settings, started: date | None, has_a_calendar: bool) -> Ask:
