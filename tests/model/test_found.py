@@ -78,3 +78,17 @@ def test_a_table_that_is_behind_is_built_once_in_a_resumed_run(site):
     summary = site.run(day_of(4), resume=True)
     assert built(summary) == {"parent": [4], "daily": [4]}
     assert not summary.mends
+
+
+def test_the_missed_last_day_of_a_month_is_filled_in_from_the_month_that_has_ended(site):
+    month = (
+        "SELECT DATE_TRUNC(day, MONTH) AS day, SUM(n) AS n FROM raw.s "
+        "WHERE day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date GROUP BY 1",
+        PARTITION + "partition_grain: month",
+    )
+    so_far = "SELECT @run_date AS day, SUM(n) AS n FROM marts.month WHERE day = DATE_TRUNC(@run_date, MONTH)"
+    load(site, {-1: 1}).marts(month=month, so_far=(so_far, PARTITION))
+    nights(site, -1)
+    load(site, {-1: 1, 0: 2, 1: 4})
+    nights(site, 1)
+    assert numbers(site, "so_far") == [1, 3, 4]

@@ -61,7 +61,8 @@ class Holds:
 
     def _on_a_gap(self, partition: date) -> Held | None:
         """A snapshot's missing date gets today's rows only if they have stood since before it."""
-        if not (self._lookups and self._is_snapshot):
+        _, lookups = self._judge.reads.of(partition, self._judge.owner(partition) or partition, exact=False)
+        if not (lookups and self._is_snapshot):
             return None
         earlier = self._built[: bisect_left(self._built, partition)]
         changed = next(self.changed_lookups(self._receipts[earlier[-1]] if earlier else None), None)
