@@ -1,7 +1,7 @@
 """Faults that the random model has found, each cut down to a short story."""
 
 from tests.helpers import on_both_in_ci
-from tests.model.stories import DAILY, ROLLING, TODAY, backfill, built, day_of, listed, load, nights, numbers
+from tests.model.stories import DAILY, MERGE, ROLLING, TODAY, backfill, built, day_of, listed, load, nights, numbers
 from tests.planning.stored import PARTITION
 
 pytestmark = on_both_in_ci
@@ -92,3 +92,13 @@ def test_the_missed_last_day_of_a_month_is_filled_in_from_the_month_that_has_end
     load(site, {-1: 1, 0: 2, 1: 4})
     nights(site, 1)
     assert numbers(site, "so_far") == [1, 3, 4]
+
+
+def test_a_date_waits_for_a_mart_that_it_looks_up_and_that_lacks_the_date(site):
+    latest = ("SELECT id, n FROM raw.rates", MERGE)
+    daily = "SELECT day, n * (SELECT SUM(n) FROM marts.latest) AS n FROM raw.s WHERE day = @run_date"
+    load(site, {1: 1, 2: 2, 3: 3}).load("rates", [(day_of(1), 0, 1)]).marts(latest=latest, daily=(daily, PARTITION))
+    nights(site, 1)
+    site.load("rates", [(day_of(1), 0, 2)])
+    nights(site, 3)
+    assert site.status()["daily"].ways == {"wait": [day_of(2)]}

@@ -181,7 +181,7 @@ class IncrementTask:
             is_a_gap = any(each not in decision.judge.receipts for each in partitions)
             if causes := self.task.causes(day, spans, is_a_gap):
                 return work.blocked(causes)
-            if lack := self._lack(work, decision, day, spans):
+            if lack := self._lack(work, decision, day):
                 return lack
         return None
 
@@ -192,18 +192,16 @@ class IncrementTask:
                 spans[node].append((first, last))
         return spans
 
-    def _lack(self, work: Work, decision: Decision, day: date, spans: Spans) -> Outcome | None:
+    def _lack(self, work: Work, decision: Decision, day: date) -> Outcome | None:
         """No rows would pass for a quiet day, so a date is not built from a mart that lacks it."""
-        task, project, judge = self.task, self.task.run.project, decision.judge
-        for node in dict.fromkeys(each.input for each in judge.reads.all if each.input in project.marts):
-            wanted = min(day.toordinal(), max((last for _, last in spans.get(node, ())), default=day.toordinal()))
-            if node == task.node:
-                if missing := self._own_missing_dates(judge, day):
-                    message = f"it reads its own previous date, and lacks {date_spans(missing)}. Repair that first."
-                    return replace(work.blocked_by_itself(message), missing_dates=tuple(missing))
-            elif task.run.survey.lacks(node, date.fromordinal(wanted)):
-                lacking = f"{project.label(node)}, which lacks {date.fromordinal(wanted)}"
-                return work.blocked_by_itself(f"it reads {lacking}. `martflow repair` builds both.")
+        run, judge = self.task.run, decision.judge
+        if lacking := run.survey.lacking_input(judge, decision.choice.builds[day], day):
+            label, wanted = run.project.label(lacking[0]), lacking[1]
+            return work.blocked_by_itself(f"it reads {label}, which lacks {wanted}. `martflow repair` builds both.")
+        reads_itself = any(each.input == judge.node for each in judge.reads.all)
+        if reads_itself and (missing := self._own_missing_dates(judge, day)):
+            message = f"it reads its own previous date, and lacks {date_spans(missing)}. Repair that first."
+            return replace(work.blocked_by_itself(message), missing_dates=tuple(missing))
         return None
 
     def _own_missing_dates(self, judge: Judge, day: date) -> list[date]:

@@ -53,6 +53,16 @@ class Survey:
         is_missing = verdict is not None and verdict.state is State.MISSING
         return is_missing and (not written or (state.latest or day) < day)
 
+    def lacking_input(self, judge: Judge, partitions: Iterable[date], run_date: date) -> tuple[str, date] | None:
+        """Another mart that lacks the last day that these partitions read of it, and that day."""
+        dated = [read for partition in partitions for read in judge.reads.of(partition, run_date)[0]]
+        for node in dict.fromkeys(each.input for each in judge.reads.all):
+            last = max((read.last for read in dated if read.input == node), default=run_date.toordinal())
+            wanted = min(run_date, date.fromordinal(last))
+            if node != judge.node and node in self.project.marts and self.lacks(node, wanted):
+                return node, wanted
+        return None
+
     def forget(self, node: str) -> None:
         """And the states below it, which were worked out from its own."""
         pending = [node]
@@ -81,13 +91,17 @@ class Survey:
             unsettled=judge.unsettled,
             on_older_sql=judge.on_older_sql,
             holds=dict(_held(judge, holds)),
-            waiting={
-                partition
-                for partition, each in judge.verdicts.items()
-                if each.needs_a_build and judge.unsettled_inputs(partition, each.run_date)
-            },
+            waiting=set(self._waiting(judge)),
             unwatched=unfollowed(judge.reads.all) if judge.mart.settings.restate != "never" else (),
         )
+
+    def _waiting(self, judge: Judge) -> Iterator[date]:
+        for partition, verdict in judge.verdicts.items():
+            day = verdict.run_date
+            if verdict.needs_a_build and (
+                judge.unsettled_inputs(partition, day) or self.lacking_input(judge, [partition], day)
+            ):
+                yield partition
 
     def suppose_built(self, node: str, state: MartState, days: Iterable[int]) -> None:
         """For a forecast: the marts below are judged as if these days had been written anew."""
