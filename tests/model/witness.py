@@ -84,7 +84,7 @@ class Witness:
         self.days_ever = defaultdict(set)
         """The days on which each table has had rows."""
         self.unfinished = set()
-        """Each mart and date whose last attempt failed, or was part of a run that was killed."""
+        """Each mart and date whose last attempt failed, had other SQL, or was part of a run that was killed."""
         self.killed_at = 0
         self._first_partitions = {}
 
@@ -149,6 +149,9 @@ class Witness:
         self.killed_at = self.clock
         self.unfinished.update((name, day) for day in run_dates for name in self.marts)
 
+    def was_edited(self, mart):
+        self.unfinished.update((mart.name, day) for day in days_between(FIRST, self.through))
+
     def fault(self, mart, partition, words):
         self.faults.append(f"{mart.name} {words}" if partition == WHOLE else f"{mart.name} {partition} {words}")
 
@@ -169,8 +172,12 @@ class Witness:
     def is_partitioned(self, name):
         return name in self.marts and self.marts[name].is_partitioned
 
+    def since(self, mart):
+        """The first night, or an earlier date that has been built. A mart of months that turns daily owes those."""
+        return min([FIRST, *(basis.run_date for basis in self.bases[mart.name].values())])
+
     def due_dates(self, mart):
-        return [day for day in days_between(FIRST, self.through) if mart.is_due(day)]
+        return [day for day in days_between(self.since(mart), self.through) if mart.is_due(day)]
 
     def owners(self, mart):
         """The run date of each partition: the latest due date whose window covers it.
@@ -468,10 +475,12 @@ class NightCheck:
             return
         if self._carries_over and self._has_old_faults(mart.name):
             return
-        if mart.kind == "tally" and witness.recent > FIRST:  # A night does not build it again from so far back.
+        if mart.kind == "tally" and witness.recent > witness.since(
+            mart
+        ):  # A night does not build it again from so far back.
             return
         owners = witness.owners(mart)
-        for run_date in (day for day in (*told.missing, *told.stale) if day >= witness.recent):
+        for run_date in (day for day in (*told.missing, *told.stale) if day >= self._first_to_mend(mart)):
             # A date's fellows count too: the partitions that it builds on, or that share its run date.
             fellows = {each: day for each, day in owners.items() if self._carries_over or day == run_date}
             if all(self._can_be_built(each, day) for each, day in fellows.items()):
@@ -487,7 +496,10 @@ class NightCheck:
 
     def _has_old_faults(self, name):
         told = self.status[name]
-        return any(day < self.witness.recent for day in (*told.missing, *told.stale))
+        return any(day < self._first_to_mend(self.witness.marts[name]) for day in (*told.missing, *told.stale))
+
+    def _first_to_mend(self, mart):
+        return max(self.witness.recent, self.witness.since(mart))
 
     def _can_be_built(self, partition, run_date):
         witness, mart = self.witness, self.mart

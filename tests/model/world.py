@@ -127,6 +127,8 @@ class World:
     # The authors.
 
     def _write(self, mart):
+        if mart.sql != self.marts[mart.name].sql or mart.kind != self.marts[mart.name].kind:
+            self.witness.was_edited(mart)
         self.marts[mart.name] = mart
         self.site.marts(**{mart.name.removeprefix("marts."): (mart.sql, mart.settings)})
 
