@@ -1,11 +1,16 @@
 """Faults that the random model has found, each cut down to a short story."""
 
 from tests.helpers import on_both_in_ci
-from tests.model.stories import DAILY, ROLLING, TODAY, backfill, listed, load, nights, numbers
+from tests.model.stories import DAILY, MERGE, ROLLING, TODAY, backfill, built, day_of, listed, load, nights, numbers
 from tests.planning.stored import PARTITION
 
 pytestmark = on_both_in_ci
 STAMPED = "SELECT @run_date AS day, SUM(n) AS n FROM raw.s"
+WEEKLY = (
+    "SELECT day, n FROM raw.s WHERE day BETWEEN @run_date - 6 AND @run_date",
+    PARTITION + "partition_window: [-6, 0]\nrun_on: monday",
+)
+"""3 March is a Monday."""
 DAILY_OF_PARENT = (DAILY[0].replace("raw.s", "marts.parent"), PARTITION)
 
 
@@ -52,3 +57,48 @@ def test_a_look_at_some_days_does_not_bring_back_those_that_have_expired(site):
     backfill(site, 1, 1)
     backfill(site, 2, 2)
     assert numbers(site, "daily") == [1, 2, 3, 4, 5]
+
+
+def test_a_second_pass_builds_the_tables_below_a_weekly_mart_that_it_mends(site):
+    reader = (DAILY[0].replace("raw.s", "marts.whole"), PARTITION)
+    load(site, {3: 3}).marts(weekly=WEEKLY, whole="SELECT * FROM marts.weekly", daily=reader)
+    nights(site, 3)
+    load(site, {3: [3, 30], 4: 4})
+    nights(site, 4)
+    assert numbers(site, "whole") == [3, 30]
+    assert listed(site) == {}
+
+
+def test_a_table_that_is_behind_is_built_once_in_a_resumed_run(site):
+    weekly = (WEEKLY[0].replace("raw.s", "marts.parent"), WEEKLY[1])
+    load(site, {3: 3, 4: 4}).marts(parent="SELECT * FROM raw.s", daily=DAILY_OF_PARENT, weekly=weekly)
+    nights(site, 3, 4)
+    site.marts(daily=(DAILY_OF_PARENT[0].replace("SUM", "MAX"), PARTITION))
+    load(site, {3: 3, 4: 4, 5: 5})
+    summary = site.run(day_of(4), resume=True)
+    assert built(summary) == {"parent": [4], "daily": [4]}
+    assert not summary.mends
+
+
+def test_the_missed_last_day_of_a_month_is_filled_in_from_the_month_that_has_ended(site):
+    month = (
+        "SELECT DATE_TRUNC(day, MONTH) AS day, SUM(n) AS n FROM raw.s "
+        "WHERE day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date GROUP BY 1",
+        PARTITION + "partition_grain: month",
+    )
+    so_far = "SELECT @run_date AS day, SUM(n) AS n FROM marts.month WHERE day = DATE_TRUNC(@run_date, MONTH)"
+    load(site, {-1: 1}).marts(month=month, so_far=(so_far, PARTITION))
+    nights(site, -1)
+    load(site, {-1: 1, 0: 2, 1: 4})
+    nights(site, 1)
+    assert numbers(site, "so_far") == [1, 3, 4]
+
+
+def test_a_date_waits_for_a_mart_that_it_looks_up_and_that_lacks_the_date(site):
+    latest = ("SELECT id, n FROM raw.rates", MERGE)
+    daily = "SELECT day, n * (SELECT SUM(n) FROM marts.latest) AS n FROM raw.s WHERE day = @run_date"
+    load(site, {1: 1, 2: 2, 3: 3}).load("rates", [(day_of(1), 0, 1)]).marts(latest=latest, daily=(daily, PARTITION))
+    nights(site, 1)
+    site.load("rates", [(day_of(1), 0, 2)])
+    nights(site, 3)
+    assert site.status()["daily"].ways == {"wait": [day_of(2)]}
