@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.helpers import on_both_in_ci, on_duckdb
-from tests.history.steps import killed_at, moments, succeeds
+from tests.history.steps import errors_of_check, killed_at, moments, succeeds
 from tests.model.stories import DAILY, WINDOWED, backfill, fill_by_hand, listed, load, nights, numbers, on_bigquery
 from tests.planning.stored import PARTITION, march
 
@@ -145,3 +145,18 @@ def test_a_column_comes_back_with_its_policy_tag_and_the_table_keeps_its_own(sit
     assert site.rows("SELECT note FROM marts.m") == [("x",)]
     assert [each.name for each in admin.get_table(name).schema if each.policy_tags] == ["n", "note"]
     assert admin.get_table(name).created == table.created
+
+
+@on_bigquery
+def test_where_no_clone_can_be_kept_the_plan_and_the_run_say_so(site):
+    nights(load(site.marts(m=LATEST), {1: 1, 2: 2}), 1)
+    policy = (
+        f"CREATE ROW ACCESS POLICY p ON {site.bench.dataset}.m GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
+    )
+    site.bench.admin.query(policy).result()
+    plan = site.folder.cli("backfill", "--from", "2025-03-01", "--to", "2025-03-01", "-s", "m", "--dry-run", "--json")
+    assert "`martflow undo` cannot put back" in plan.json["cautions"][0]
+    (warning,) = succeeds(site.run(march(2))).warnings
+    assert "takes more rights to clone" in warning.message
+    site.marts(m=(LATEST[0].replace(", n", ""), LATEST[1] + "\ndropped_columns: [n]"))
+    assert "BigQuery can neither rename nor drop the column n" in errors_of_check(site)

@@ -160,7 +160,8 @@ def test_check_names_the_setting_that_allows_a_change(site):
     site.marts(old=(CHANGES["column"][1], PARTITION))
     if site.bench.kind == "duckdb":
         site.bench.warehouse.close()
-    warnings = " ".join(each["message"] for each in site.folder.cli("check", "--json").json["warnings"])
-    assert "`renamed_columns: {n: m}` or `dropped_columns: [n]`" in warnings
+    found = site.folder.cli("check", "--json").json
+    errors, warnings = (" ".join(each["message"] for each in found[kind]) for kind in ("errors", "warnings"))
+    assert "`renamed_columns: {n: m}` or `dropped_columns: [n]`" in errors
     assert f"set `renamed_from: {site.bench.dataset}.gone`" in warnings
     assert "Drop the table" not in warnings

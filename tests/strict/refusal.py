@@ -24,6 +24,7 @@ PAGES = {
     "bytes billed": DOCS + "docs/best-practices-costs#restrict-bytes-billed",
     "clone": DOCS + "docs/table-clones-intro#limitations",
     "cloned policies": DOCS + "docs/using-row-level-security-with-features#features_that_work_with_the_true_filter",
+    "altered columns": DOCS + "docs/reference/standard-sql/data-definition-language#alter_table_drop_column_statement",
     "table read": DOCS + "docs/managing-table-data#browse-table",
     "partitions view": DOCS + "docs/information-schema-partitions",
     "fault": "a failure that the test asked for",

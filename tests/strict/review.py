@@ -177,10 +177,16 @@ class Review:
                 )
             self._access.require("tables.delete" if statement.verb == "DROP" else "tables.update", *name)
             self._count_update(name)
+            if re.search("(DROP|RENAME) COLUMN", statement.code) and self._has_row_policies(name):
+                raise RefusalError("altered columns", f"{name[2]} has row access policies, so its columns must stay.")
             if renamed := re.search(r"RENAME TO `?([^`]+)", statement.code, re.IGNORECASE):
                 self._tables[*name[:2], renamed[1]] = table
             if renamed or statement.verb == "DROP":
                 self._tables[name] = None
+
+    def _has_row_policies(self, name):
+        policies = self._stand_in.emulator.get(*name[:2], "tables", name[2], "rowAccessPolicies")
+        return bool(policies and policies.get("rowAccessPolicies"))
 
     def _clone(self, statement, source):
         """It is free, and needs no partition filter."""
@@ -193,8 +199,7 @@ class Review:
             self._access.require(permission, *name[:2])
         if self._existing(source)["type"] != "TABLE":
             raise RefusalError("clone", f"{source[2]} is not a table, so it cannot be cloned.")
-        policies = self._stand_in.emulator.get(*source[:2], "tables", source[2], "rowAccessPolicies")
-        if policies and policies.get("rowAccessPolicies"):
+        if self._has_row_policies(source):
             self._access.require("rowAccessPolicies.list", *source, rule="cloned policies")
         if self._table(name):
             raise RefusalError("not found", f"Already Exists: Table {name[0]}:{name[1]}.{name[2]}", "duplicate")

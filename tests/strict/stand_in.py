@@ -260,6 +260,8 @@ class StrictBigQuery(Loopback):
 def _for_the_emulator(sql):
     """It wants a clone's options before its source, and has no word for the one kind of BY NAME that it does."""
     sql = re.sub(r"^(CREATE TABLE \S+)( CLONE \S+)( OPTIONS .*)", r"\1\3\2", sql)
+    if renames := re.match(r"(ALTER TABLE \S+) RENAME COLUMN", sql):  # It takes one at a time.
+        sql = sql.replace(", RENAME COLUMN", f"; {renames[1]} RENAME COLUMN")
     return sql.replace("FULL UNION ALL BY NAME", "UNION ALL BY NAME")
 
 

@@ -66,6 +66,7 @@ QUERIES = [
 TESTED_APART = {
     "clone",
     "cloned policies",
+    "altered columns",
     "table read",
     "description",
     "location",
@@ -135,6 +136,7 @@ def test_clones_and_table_reads(stand_in, admin):
     assert refused(stand_in, lambda: list(client.list_rows("d.v", retry=None))) == "table read"
     admin.query("CREATE ROW ACCESS POLICY p ON d.t GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)").result()
     assert refused(stand_in, lambda: run(client, "CREATE TABLE d.e CLONE d.t")) == "cloned policies"
+    assert refused(stand_in, lambda: run(client, "ALTER TABLE d.t DROP COLUMN s")) == "altered columns"
 
 
 def test_default_project_and_view_body(stand_in, admin):

@@ -131,7 +131,7 @@ class Undo:
 
     def _with_receipts(self, putting: PuttingBack, ledger: Ledger, undone: Undone) -> Undone:
         """A partition that was added since replaced nothing, so it stays if the columns allow."""
-        mart, before, now = putting.mart, putting.source.history, ledger.history.receipts
+        before, now = putting.source.history, ledger.history.receipts
         added = [day for day in now if day not in before.receipts]
         staying = added if _can_stay(putting, ledger.history) else []
         after = replace(
