@@ -129,9 +129,9 @@ def test_what_a_run_would_refuse_is_told_though_every_dry_run_of_a_query_passes(
     errors, warnings = (
         {each.location.path: each.message for each in found} for found in (checked.errors, checked.warnings)
     )
-    assert errors.keys() == {"sql/_sources.yml", f"expectations/{bench.dataset}/script.yml"}
+    assert errors.keys() == {"sql/_sources.yml", "sql/kept.sql", f"expectations/{bench.dataset}/script.yml"}
     assert "must give one BOOL or count" in errors["sql/_sources.yml"]
-    assert "the column n changes from INT64 to STRING" in warnings["sql/kept.sql"]
+    assert "the column n changes from INT64 to STRING" in errors["sql/kept.sql"]
     assert ("will require a filter on day" in warnings["sql/careless.sql"], "sql/careful.sql" in warnings) == (
         True,
         False,

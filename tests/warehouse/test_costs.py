@@ -67,7 +67,7 @@ def test_each_kind_of_mart_keeps_to_its_count_of_statements(site):
     add_suite(site, "guarded", TEN)
     statements, calls = second_night(site)
     counts = Counter(map(owner, statements))
-    expected = {"plain": 1, "guarded": 3, "daily": 6, "merged": 6, "pruned": 7, "shown": 0}
+    expected = {"plain": 1, "guarded": 3, "daily": 6, "merged": 8, "pruned": 9, "shown": 0}
     assert {name: counts[name] for name in expected} == expected
     (measuring,) = (each for each in statements if each.labels.get("mart", "").startswith("suite"))
     assert sorted(column for _, column in measuring.billed_columns) == ["id", "n"]

@@ -37,8 +37,6 @@ class DateToWrite:
     """For each partition that it writes: what it reads."""
     query: Callable[[], AbstractContextManager[Mart]]
     """The placed mart, reading its inputs as that date must see them."""
-    is_routine: bool = False
-    """Its window moves on over partitions whose inputs have only grown."""
     may_forget_days: bool = False
     """The SQL does not show that it reads all the days that it replaces."""
 
@@ -83,7 +81,7 @@ class IncrementBuild:
         replaced = (
             day for day, each in receipts.items() if day in before and each.changed_at != before[day].changed_at
         )
-        replaces_history = not only.is_routine and any(before[day].rows != 0 for day in replaced)
+        replaces_history = any(before[day].rows != 0 for day in replaced)
         self._publish(staged, new, receipts, statements, replaces_history)
         return written
 

@@ -21,7 +21,6 @@ from martflow.run.renames import LateRename, take_over
 from martflow.run.work import Work, causes_of
 from martflow.state.coverage import reaches_its_first_day
 from martflow.state.digests import Change
-from martflow.state.holds import Holds
 from martflow.state.ledgers import Judge
 from martflow.state.reads import How
 from martflow.state.receipts import History, Mark, OvertakenError, Receipt, version_after
@@ -250,22 +249,14 @@ class IncrementTask:
             definition = run.stored.definitions.as_published(task.node, stood)
             partitions = decision.choice.builds[day]
             receipts = {each: self._receipt(decision, each, day, version + turn, definition) for each in partitions}
-            is_routine = day == task.tonight and all(self._moves_on(decision.judge, *each) for each in receipts.items())
             may_forget = task.mart.mode.grain is not DAYS and not reaches_its_first_day(
                 run.stored.reads, task.node, day
             )
-            dates.append(DateToWrite(day, receipts, query.placed, is_routine, may_forget))
+            dates.append(DateToWrite(day, receipts, query.placed, may_forget))
         drops = decision.drops_rows or decision.restarts_with(days)
         flags = order_flags(run.stored, task.node)
         confirm = lambda: self._confirm(decision)  # noqa: E731
         return IncrementBuild(build, decision.ledger, decision.info, drops, decision.since, flags, confirm).write(dates)
-
-    def _moves_on(self, judge: Judge, partition: date, new: Receipt) -> bool:
-        """Whether a later date takes over a partition with the same SQL, from inputs that have only grown."""
-        before = judge.receipts.get(partition)
-        if before is None:
-            return True
-        return before.day < new.day and before.definition == new.definition and Holds(judge).has_only_grown(partition)
 
     def _receipt(self, decision: Decision, partition: date, day: date, version: int, definition: str) -> Receipt:
         task, judge = self.task, decision.judge

@@ -29,10 +29,6 @@ class Holds:
         held = self._on_its_own(partition, asker)
         return held if held or self._mart.mode.is_partitioned else self._on_a_replay(partition, asker)
 
-    def has_only_grown(self, partition: date) -> bool:
-        """Of what a written partition read, whatever its settings allow."""
-        return self._on_written_rows(partition, self._receipts[partition], Asker.MARTFLOW) is None
-
     def _on_a_replay(self, partition: date, asker: Asker) -> Held | None:
         """A cumulative mart must take in the later dates again too. One that reads itself starts from no rows."""
         latest = max(self._receipts, default=date.min)
