@@ -1,7 +1,20 @@
 """Faults that the random model has found, each cut down to a short story."""
 
 from tests.helpers import on_both_in_ci
-from tests.model.stories import DAILY, MERGE, ROLLING, TODAY, backfill, built, day_of, listed, load, nights, numbers
+from tests.model.stories import (
+    DAILY,
+    MERGE,
+    ROLLING,
+    TODAY,
+    WINDOWED,
+    backfill,
+    built,
+    day_of,
+    listed,
+    load,
+    nights,
+    numbers,
+)
 from tests.planning.stored import PARTITION
 
 pytestmark = on_both_in_ci
@@ -11,6 +24,10 @@ WEEKLY = (
     PARTITION + "partition_window: [-6, 0]\nrun_on: monday",
 )
 """3 March is a Monday."""
+MONTH = (
+    "SELECT {} AS day, SUM(n) AS n FROM raw.s WHERE day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date GROUP BY 1"
+)
+BY_MONTH = PARTITION + "partition_grain: month"
 DAILY_OF_PARENT = (DAILY[0].replace("raw.s", "marts.parent"), PARTITION)
 
 
@@ -81,13 +98,8 @@ def test_a_table_that_is_behind_is_built_once_in_a_resumed_run(site):
 
 
 def test_the_missed_last_day_of_a_month_is_filled_in_from_the_month_that_has_ended(site):
-    month = (
-        "SELECT DATE_TRUNC(day, MONTH) AS day, SUM(n) AS n FROM raw.s "
-        "WHERE day BETWEEN DATE_TRUNC(@run_date, MONTH) AND @run_date GROUP BY 1",
-        PARTITION + "partition_grain: month",
-    )
     so_far = "SELECT @run_date AS day, SUM(n) AS n FROM marts.month WHERE day = DATE_TRUNC(@run_date, MONTH)"
-    load(site, {-1: 1}).marts(month=month, so_far=(so_far, PARTITION))
+    load(site, {-1: 1}).marts(month=(MONTH.format("DATE_TRUNC(day, MONTH)"), BY_MONTH), so_far=(so_far, PARTITION))
     nights(site, -1)
     load(site, {-1: 1, 0: 2, 1: 4})
     nights(site, 1)
@@ -102,3 +114,11 @@ def test_a_date_waits_for_a_mart_that_it_looks_up_and_that_lacks_the_date(site):
     site.load("rates", [(day_of(1), 0, 2)])
     nights(site, 3)
     assert site.status()["daily"].ways == {"wait": [day_of(2)]}
+
+
+def test_a_window_that_is_made_narrower_empties_no_partition(site):
+    load(site, {1: 1, 2: 2, 3: 3}).marts(daily=WINDOWED)
+    nights(site, 3)
+    site.marts(daily=DAILY).run(repair=True, redefined=True)
+    assert numbers(site, "daily") == [1, 2, 3]
+    assert listed(site) == {}

@@ -44,10 +44,12 @@ class Judge:
         return self.facts.through(self.node) or self.latest or date.min
 
     def owner(self, partition: date) -> date | None:
-        """A partition is never taken back to an earlier date than it was written for."""
+        """A partition stays with a later date that it was written for, while that date's window covers it."""
         owner = owner_of(self.mart, partition, self.through) if self.through > date.min else None
         written_for = self.receipts[partition].run_date if partition in self.receipts else None
-        return max(filter(None, (owner, written_for)), default=None)
+        if written_for and written_for > (owner or date.min) and partition in window_of(self.mart, written_for):
+            return written_for
+        return owner
 
     @cached_property
     def days(self) -> Days:
