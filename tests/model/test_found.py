@@ -122,3 +122,12 @@ def test_a_window_that_is_made_narrower_empties_no_partition(site):
     site.marts(daily=DAILY).run(repair=True, redefined=True)
     assert numbers(site, "daily") == [1, 2, 3]
     assert listed(site) == {}
+
+
+def test_a_reader_follows_a_parent_that_has_gone_from_days_to_months(site):
+    quiet = (DAILY[0].replace("GROUP", "AND n < 2 GROUP"), PARTITION)
+    load(site, {1: 1, 2: 2}).marts(parent=quiet, daily=DAILY_OF_PARENT)
+    nights(site, 1, 2)
+    site.marts(parent=(MONTH.format("day"), BY_MONTH))
+    backfill(site, 1, 2, select="parent", full_refresh=True)
+    assert listed(site) == {"daily": {"stale": [1, 2]}}

@@ -151,6 +151,8 @@ class Judge:
             if (found := self.reads.digests_for_a_receipt(node, key)) is None:
                 continue
             days, is_exact = found
+            if days.is_written:  # It may have gone from days to months since.
+                first = self.reads.start_of_partition(node, first)
             if not key and not days.is_written:  # It read partitions, and no count can be compared with those.
                 yield node, first, last, Change.REWRITTEN
             elif is_exact and not NO_DAY < oldest < days.oldest:

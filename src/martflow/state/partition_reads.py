@@ -63,7 +63,7 @@ class PartitionReads:
             last = min(last, self._mart.mode.days_of(run_date)[0].toordinal() - 1)
         grain = DAYS if key else self._project.marts[read.input].mode.grain
         if grain is not DAYS and first <= last:
-            first = first and grain.period(date.fromordinal(first))[0].toordinal()
+            first = self.start_of_partition(read.input, first)
             # Later nights write over the month that is still running, so a daily reader cannot see it again.
             running = grain.period(date.fromordinal(run_date.toordinal() + 1))[0].toordinal()
             if self._mart.mode.grain is DAYS and last >= running:
@@ -71,6 +71,10 @@ class PartitionReads:
                 last = running - 1
         if first <= last:
             yield DaysRead(read.input, key, first, last), False
+
+    def start_of_partition(self, node: str, day: int) -> int:
+        grain = self._project.marts[node].mode.grain
+        return day if grain is DAYS or day == NO_DAY else grain.period(date.fromordinal(day))[0].toordinal()
 
     def _digests(self, node: str, key: str) -> tuple[Days, bool] | None:
         if key:
