@@ -131,3 +131,13 @@ def test_a_reader_follows_a_parent_that_has_gone_from_days_to_months(site):
     site.marts(parent=(MONTH.format("day"), BY_MONTH))
     backfill(site, 1, 2, select="parent", full_refresh=True)
     assert listed(site) == {"daily": {"stale": [1, 2]}}
+
+
+def test_a_plain_repair_is_not_advised_where_only_its_older_sql_read_a_missing_day(site):
+    snapshot = (STAMPED, PARTITION)
+    load(site, {1: 1}).marts(parent=snapshot, daily=(ROLLING.format("marts.parent"), PARTITION))
+    nights(site, 1)
+    load(site, {1: 2})
+    nights(site, 3)
+    site.marts(daily=DAILY_OF_PARENT)
+    assert site.status()["daily"].ways == {"redefined": [day_of(1), day_of(3)], "wait": [day_of(2)]}

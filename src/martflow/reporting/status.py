@@ -170,10 +170,10 @@ def _ways(
             continue
         if verdict.keeps_old_keys:
             ways["refresh"].add(verdict.run_date)
-        elif partition not in held and verdict.is_due:
-            ways["wait" if partition in waiting else "repair"].add(verdict.run_date)
+        elif partition not in held and partition in waiting:
+            ways["wait"].add(verdict.run_date)
         elif partition not in held:
-            ways["redefined"].add(verdict.run_date)
+            ways["repair" if verdict.is_due and not verdict.is_inherited else "redefined"].add(verdict.run_date)
         else:
             why, can_be_backfilled = held[partition]
             way: Way = "backfill" if can_be_backfilled else _WAYS.get(why.hold, "accept")
