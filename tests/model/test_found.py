@@ -141,3 +141,11 @@ def test_a_plain_repair_is_not_advised_where_only_its_older_sql_read_a_missing_d
     nights(site, 3)
     site.marts(daily=DAILY_OF_PARENT)
     assert site.status()["daily"].ways == {"redefined": [day_of(1), day_of(3)], "wait": [day_of(2)]}
+
+
+def test_a_merge_is_listed_when_a_corrected_key_reaches_it_through_a_partition_mart(site):
+    merged = (TODAY.replace("raw.s", "marts.parent"), MERGE)
+    site.load("s", [(day_of(1), 3, 1)]).marts(parent=(TODAY, PARTITION), merged=merged)
+    nights(site, 1)
+    backfill(site.load("s", [(day_of(1), 7, 1)]), 1, 1)
+    assert listed(site) == {"merged": {"rewritten": [1]}}

@@ -171,6 +171,10 @@ class Mode:
         """For a cumulative mart whose every date has been staged again: whether any stored row would stay."""
         return False
 
+    def added_keys(self, new: NewRows) -> int:
+        """For a mart with a key: how many of the staged rows would replace no stored row."""
+        return 0
+
     def checks(self, new: NewRows) -> list[Check]:
         return []
 

@@ -45,6 +45,13 @@ class Merge(Mode):
         where = f"{days.any_partition(new.stored.required_filter, 't')} AND NOT {has_new_row}"
         return bool(new.select(f"SELECT 1 FROM {quoted(new.stored.table)} AS t WHERE {where} LIMIT 1"))
 
+    def added_keys(self, new: NewRows) -> int:
+        if new.stored is None or not self._has_key(new.stored):
+            return 0
+        where = f"{days.any_partition(new.stored.required_filter, 't')} AND {self._partitions(new)}"
+        is_stored = f"EXISTS (SELECT 1 FROM {quoted(new.stored.table)} AS t WHERE {where} AND {self._same_key})"
+        return int(new.select(f"SELECT COUNT(*) FROM {quoted(new.table)} AS s WHERE NOT {is_stored}")[0][0])
+
     def _has_key(self, stored: StoredRows) -> bool:
         return all(find_field(stored.fields, name) for name in self.settings.unique_key)
 

@@ -168,9 +168,14 @@ class IncrementBuild:
     def _marked(self, receipts: Mapping[date, Receipt], written: Written, new: NewRows) -> dict[date, Receipt]:
         """Merging a date again removes no key. So a date that may have lost some stays listed."""
         before, marked = self.ledger.history.receipts, {}
+        gained = {day: written.rows[day] - ((day in before and before[day].rows) or 0) for day in receipts}
+        # If more keys are new than rows have been gained, some have taken the place of others.
+        has_swapped = not before.keys().isdisjoint(receipts) and self._mart.mode.added_keys(new) > max(
+            0, sum(gained.values())
+        )
         for day, receipt in receipts.items():
-            has_shrunk = day in before and written.rows[day] < (before[day].rows or 0)
-            mark = receipt.mark or (Mark.REWRITTEN if has_shrunk else "")
+            has_lost_keys = day in before and (has_swapped or gained[day] < 0)
+            mark = receipt.mark or (Mark.REWRITTEN if has_lost_keys else "")
             marked[day] = receipt._replace(rows=written.rows[day], mark=mark)
         is_whole = before.keys() <= receipts.keys()
         is_clean = (
