@@ -245,7 +245,8 @@ class WriteCheck:
 
     def _harm(self, partition, new):
         old = self.witness.bases[self.mart.name].get(partition)
-        if old and old.sql:
+        # A date that was accepted with no rows has nothing to lose.
+        if old and old.sql and not (old.is_accepted and not old.reading.rows):
             return self._loss(partition, old.only_of(self.witness.oracle.inputs(self.mart)), new)
         return None if self._is_tonight(new) else self._invention(partition, new)
 
@@ -299,7 +300,7 @@ class WriteCheck:
         if mart.restate == "always" or self._is_a_persons_choice(partition, new):
             return None
         built = [basis for each, basis in sorted(witness.bases[mart.name].items()) if each < partition and basis.sql]
-        if mart.is_a_snapshot and built and witness.changed_lookups(built[-1]):
+        if mart.is_a_snapshot and new.reads("lookup") and built and witness.changed_lookups(built[-1]):
             return "is a snapshot, and was filled unasked with today's rows"
         return None
 
