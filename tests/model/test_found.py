@@ -87,14 +87,14 @@ def test_a_second_pass_builds_the_tables_below_a_weekly_mart_that_it_mends(site)
 
 
 def test_a_table_that_is_behind_is_built_once_in_a_resumed_run(site):
-    weekly = (WEEKLY[0].replace("raw.s", "marts.parent"), WEEKLY[1])
-    load(site, {3: 3, 4: 4}).marts(parent="SELECT * FROM raw.s", daily=DAILY_OF_PARENT, weekly=weekly)
+    parent = "SELECT day, n FROM raw.s UNION ALL SELECT day, n FROM marts.weekly"
+    load(site, {3: 3, 4: 4}).marts(weekly=WEEKLY, parent=parent, daily=DAILY_OF_PARENT)
     nights(site, 3, 4)
     site.marts(daily=(DAILY_OF_PARENT[0].replace("SUM", "MAX"), PARTITION))
     load(site, {3: 3, 4: 4, 5: 5})
     summary = site.run(day_of(4), resume=True)
     assert built(summary) == {"parent": [4], "daily": [4]}
-    assert not summary.mends
+    assert [each.outcome.id for each in summary.mends] == []
 
 
 def test_the_missed_last_day_of_a_month_is_filled_in_from_the_month_that_has_ended(site):

@@ -152,6 +152,14 @@ class Witness:
     def was_edited(self, mart):
         self.unfinished.update((mart.name, day) for day in days_between(FIRST, self.through))
 
+    def was_backfilled(self, first, last):
+        """An old day may have no hash. Then martflow takes the word of whoever names it that it has changed."""
+        self.clock += 1
+        old = [day for day in days_between(first, last) if day < self.recent]
+        for name in self.tables:
+            if not self.is_partitioned(name):
+                self.changed_at[name].update(dict.fromkeys(old, self.clock))
+
     def fault(self, mart, partition, words):
         self.faults.append(f"{mart.name} {words}" if partition == WHOLE else f"{mart.name} {partition} {words}")
 

@@ -197,6 +197,9 @@ class World:
             began_at=self.witness.clock,
         )
 
+        if last:
+            self.witness.was_backfilled(first, last)
+
         def step():
             outer, self.asked = self.asked, asked
             try:

@@ -170,9 +170,8 @@ class IncrementBuild:
         before, marked = self.ledger.history.receipts, {}
         gained = {day: written.rows[day] - ((day in before and before[day].rows) or 0) for day in receipts}
         # If more keys are new than rows have been gained, some have taken the place of others.
-        has_swapped = not before.keys().isdisjoint(receipts) and self._mart.mode.added_keys(new) > max(
-            0, sum(gained.values())
-        )
+        added = 0 if before.keys().isdisjoint(receipts) else self._mart.mode.added_keys(new)
+        has_swapped = added > max(0, sum(gained.values()))
         for day, receipt in receipts.items():
             has_lost_keys = day in before and (has_swapped or gained[day] < 0)
             mark = receipt.mark or (Mark.REWRITTEN if has_lost_keys else "")
