@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from martflow.modes.base import STAGED, Check, Delete, Insert, Mode, NewRows, Shape, Statement, StoredRows
-from martflow.problems import WarehouseError, counted, did_you_mean
+from martflow.problems import WarehouseError, counted
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
@@ -16,16 +16,14 @@ class Merge(Mode):
     needs = ("unique_key",)
     own_settings = ("unique_key", "look_back_days", "look_ahead_days")
     is_incremental = True
+    keeps_old_keys = True
 
     @property
     def shape(self) -> Shape:
         return Shape.CUMULATIVE
 
     def statements(self, new: NewRows) -> list[Statement]:
-        key = self.settings.unique_key
-        if unknown := next((name for name in key if not find_field(new.fields, name)), None):
-            hint = did_you_mean(unknown, [each.name for each in new.fields])
-            raise new.refusal(f"unique_key: there is no column {unknown}.{hint}")
+        new.require_key(self.settings.unique_key)
         has_new_row = f"EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {self._same_key})"
         return [Delete(f"{self._partitions(new)} AND {has_new_row}"), Insert()]
 
@@ -43,13 +41,13 @@ class Merge(Mode):
             return True
         has_new_row = f"EXISTS (SELECT 1 FROM {quoted(new.table)} AS s WHERE {self._same_key})"
         where = f"{days.any_partition(new.stored.required_filter, 't')} AND NOT {has_new_row}"
-        return bool(new.select(f"SELECT 1 FROM {quoted(new.stored.table)} AS t WHERE {where} LIMIT 1"))
+        return bool(new.select(f"SELECT 1 FROM {new.stored.rows} AS t WHERE {where} LIMIT 1"))
 
     def added_keys(self, new: NewRows) -> int:
         if new.stored is None or not self._has_key(new.stored):
             return 0
         where = f"{days.any_partition(new.stored.required_filter, 't')} AND {self._partitions(new)}"
-        is_stored = f"EXISTS (SELECT 1 FROM {quoted(new.stored.table)} AS t WHERE {where} AND {self._same_key})"
+        is_stored = f"EXISTS (SELECT 1 FROM {new.stored.rows} AS t WHERE {where} AND {self._same_key})"
         return int(new.select(f"SELECT COUNT(*) FROM {quoted(new.table)} AS s WHERE NOT {is_stored}")[0][0])
 
     def _has_key(self, stored: StoredRows) -> bool:
@@ -127,7 +125,7 @@ class Merge(Mode):
 
         keys = f"SELECT DISTINCT {', '.join(self._columns)} FROM {quoted(new.table)} AS s"
         return Check(
-            f"SELECT COUNT(*) FROM {quoted(stored.table)} AS t JOIN ({keys}) AS s ON {self._same_key} "
+            f"SELECT COUNT(*) FROM {stored.rows} AS t JOIN ({keys}) AS s ON {self._same_key} "
             f"WHERE {days.any_partition(stored.required_filter, 't')} AND {self._partitions(new)} "
             f"GROUP BY {', '.join(self._columns)} HAVING COUNT(*) > 1 LIMIT 1",
             refusal,

@@ -37,14 +37,16 @@ def _how(run: Run, node: str) -> str:
     if project.keeps_history(node):
         suite = project.validations.get(suite_id(node))
         return (
-            "in order" if project.marts[node].mode.carries_over or (suite and suite.learned_bounds) else "in parallel"
+            "in parallel"
+            if project.marts[node].mode.builds_side_by_side and not (suite and suite.learned_bounds)
+            else "in order"
         )
     below = project.order.with_descendants([node]) & run.planned.dates.keys()
     return f"once, {'before' if any(map(project.keeps_history, below)) else 'after'} the range"
 
 
 def cautions_of(run: Run) -> list[str]:
-    """The named dates that are left as they are, and what a full refresh leaves owing."""
+    """The named dates that are left as they are, what a full refresh leaves owing, and what cannot be undone."""
     project, cautions, ask = run.project, list[str](), run.planned.ask
     for node, choice in run.planned.forecast.items():
         held = defaultdict[Held, list[date]](list)
@@ -57,4 +59,4 @@ def cautions_of(run: Run) -> list[str]:
         if choice.dropped_from and choice.dropped_from < ask.first:
             dates = date_spans([choice.dropped_from])
             cautions.append(f"{label} loses its dates from {dates} up to {ask.first}, and will list them as missing.")
-    return cautions
+    return [*cautions, *run.unkept]

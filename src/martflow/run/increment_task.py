@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
+from martflow.modes.grain import DAYS
 from martflow.planning.choice import Choice, choose
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.planner import drops_rows
@@ -15,9 +16,12 @@ from martflow.run.column_order import order_flags
 from martflow.run.increment_build import DateToWrite, IncrementBuild, Written
 from martflow.run.mart_build import until_not_overtaken
 from martflow.run.mart_task import MartTask, Spans
-from martflow.run.renames import with_renames
+from martflow.run.refusals import refuse_to_forget_days
+from martflow.run.renames import LateRename, take_over
 from martflow.run.work import Work, causes_of
+from martflow.state.coverage import reaches_its_first_day
 from martflow.state.digests import Change
+from martflow.state.holds import Holds
 from martflow.state.ledgers import Judge
 from martflow.state.reads import How
 from martflow.state.receipts import History, Mark, OvertakenError, Receipt, version_after
@@ -39,6 +43,10 @@ class Decision:
     """The version of the look at each watched input."""
     since: date | None
     drops_rows: bool
+
+    def restarts_with(self, days: Sequence[date]) -> bool:
+        """A new date goes on top, also where the earlier ones could not be built again."""
+        return self.choice.restarts and days[0] <= (self.judge.latest or date.min)
 
 
 @dataclass
@@ -73,16 +81,22 @@ class IncrementTask:
     def _first_decision(self) -> Decision:
         task, run = self.task, self.task.run
         work = task.work(task.tonight or run.stored.through(task.node) or date.min)
+        refuse_to_forget_days(run.stored.reads, task.node)
         run.sandbox_tables.prepare(task.node, work.warehouse, work.run_date, task.ask)
-        if not task.ask.permissions.full_refresh and (task.mart.former_name or task.mart.settings.renamed_columns):
-            build = task.builder(work)
-            until_not_overtaken(
-                lambda: with_renames(work.warehouse, task.mart, build.describe(), work.run_date, run.stop), run.stop
-            )
+        if task.mart.former_name and not task.ask.permissions.full_refresh:
+            until_not_overtaken(lambda: self._rename(work), run.stop)
         decision = self._decide()
         if not task.mart.mode.is_partitioned:
             task.refuse_a_mistyped_date(decision.judge.latest)
         return decision
+
+    def _rename(self, work: Work) -> None:
+        task, stored, build = self.task, self.task.run.stored, self.task.builder(work)
+        if (info := build.describe()) is None:
+            take_over(work.warehouse, task.mart, work.run_date, task.run.stop)
+        else:
+            ledger = stored.ledger(task.node, build.placed.name, info)
+            LateRename(stored, task.mart, info, ledger).make(work.warehouse, build.keep)
 
     def _decide(self) -> Decision:
         task, run, stored = self.task, self.task.run, self.task.run.stored
@@ -117,15 +131,22 @@ class IncrementTask:
     def _can_go_side_by_side(self) -> bool:
         """The first write goes alone, since it may make the table, drop its rows or convert its ledger."""
         suite = self.task.run.project.validations.get(suite_id(self.task.node))
-        return self._has_written and not self.task.mart.mode.carries_over and not (suite and suite.learned_bounds)
+        return self._has_written and self.task.mart.mode.builds_side_by_side and not (suite and suite.learned_bounds)
 
     def _together(self, decision: Decision, days: list[date]) -> list[date]:
         """The next dates that are published as one."""
-        if self.task.mart.mode.is_partitioned:
+        if not self._is_a_replay(decision):
             return days[:1]
         if decision.drops_rows:
             return days
         return [day for day in days if day <= (decision.judge.latest or date.min)] or days[:1]
+
+    def _is_a_replay(self, decision: Decision) -> bool:
+        """Whether building one date can call for others in the same write."""
+        mode = self.task.mart.mode
+        if mode.is_partitioned or mode.is_final:
+            return False
+        return mode.carries_over or decision.choice.restarts or decision.drops_rows
 
     def _is_stuck(self) -> bool:
         """In a backfill, a mart that builds on its earlier dates stops at the first that fails."""
@@ -153,10 +174,10 @@ class IncrementTask:
     def _chosen(self, decision: Decision, days: list[date]) -> list[date]:
         """Another run may have built some of them meanwhile, or added a date that a replay must now include."""
         builds = list(decision.choice.builds)
-        if self.task.mart.mode.is_partitioned or not set(days) & set(builds):
+        if not self._is_a_replay(decision) or not set(days) & set(builds):
             return [day for day in days if day in builds]
         last = max(days[-1], decision.judge.latest or date.min)
-        return [day for day in builds if day <= last and (decision.choice.restarts or day >= days[0])]
+        return [day for day in builds if day <= last and (decision.restarts_with(days) or day >= days[0])]
 
     def _outcome_of(self, day: date, work: Work, outcome: Outcome, written: Written) -> Outcome:
         """The dates of a replay share its fate. Its jobs count once."""
@@ -229,11 +250,22 @@ class IncrementTask:
             definition = run.stored.definitions.as_published(task.node, stood)
             partitions = decision.choice.builds[day]
             receipts = {each: self._receipt(decision, each, day, version + turn, definition) for each in partitions}
-            dates.append(DateToWrite(day, receipts, query.placed))
-        drops = decision.drops_rows or decision.choice.restarts
+            is_routine = day == task.tonight and all(self._moves_on(decision.judge, *each) for each in receipts.items())
+            may_forget = task.mart.mode.grain is not DAYS and not reaches_its_first_day(
+                run.stored.reads, task.node, day
+            )
+            dates.append(DateToWrite(day, receipts, query.placed, is_routine, may_forget))
+        drops = decision.drops_rows or decision.restarts_with(days)
         flags = order_flags(run.stored, task.node)
         confirm = lambda: self._confirm(decision)  # noqa: E731
         return IncrementBuild(build, decision.ledger, decision.info, drops, decision.since, flags, confirm).write(dates)
+
+    def _moves_on(self, judge: Judge, partition: date, new: Receipt) -> bool:
+        """Whether a later date takes over a partition with the same SQL, from inputs that have only grown."""
+        before = judge.receipts.get(partition)
+        if before is None:
+            return True
+        return before.day < new.day and before.definition == new.definition and Holds(judge).has_only_grown(partition)
 
     def _receipt(self, decision: Decision, partition: date, day: date, version: int, definition: str) -> Receipt:
         task, judge = self.task, decision.judge
@@ -272,11 +304,15 @@ class IncrementTask:
                 self._report(decision, day, task.work(day).blocked(causes))
         for day, held in decision.choice.held.items():
             if day not in self._ended:
-                self._report(
-                    decision, day, task.work(day).ended(Status.SKIPPED, f"left as it is: {why_held(project, held)}.")
-                )
+                self._report(decision, day, self._left_as_it_is(decision, day, why_held(project, held)))
         if task.tonight and task.tonight not in self._ended and not task.run.stop.requested:
             task.run.report(task.tonight, self._in_place_of_tonight(decision, task.tonight))
+
+    def _left_as_it_is(self, decision: Decision, day: date, why: str) -> Outcome:
+        task, latest = self.task, decision.judge.latest or day
+        if task.mart.mode.is_final and day < latest and task.was_asked_for_its_own_sake:
+            return task.work(day).ended(Status.FAILED, f"it holds {latest}, and takes in no earlier date.")
+        return task.work(day).ended(Status.SKIPPED, f"left as it is: {why}.")
 
     def _in_place_of_tonight(self, decision: Decision, day: date) -> Outcome:
         """A past date's partition may belong to a later date, which has then been built in its place."""
