@@ -1,5 +1,6 @@
 """Faults that the random model has found, each cut down to a short story."""
 
+from tests.driver import Killed
 from tests.helpers import on_both_in_ci
 from tests.model.stories import (
     DAILY,
@@ -149,3 +150,17 @@ def test_a_merge_is_listed_when_a_corrected_key_reaches_it_through_a_partition_m
     nights(site, 1)
     backfill(site.load("s", [(day_of(1), 7, 1)]), 1, 1)
     assert listed(site) == {"merged": {"rewritten": [1]}}
+
+
+def test_a_correction_that_a_killed_run_has_taken_in_is_not_called_rewritten(site):
+    load(site, {1: 1}).marts(daily=DAILY, below=DAILY_OF_PARENT[0].replace("parent", "daily"))
+    nights(site, 1)
+
+    def kill_the_next_task():
+        if run.started[-1].endswith("below"):
+            raise Killed
+
+    run = load(site, {1: 2}).start(day_of(1), on_request=kill_the_next_task)
+    run.finish()
+    assert numbers(site, "daily") == [2]
+    assert listed(site) == {"below": {"stale": [1]}}

@@ -1,7 +1,7 @@
 """One look at an input: which of its days to read again, and the digests that result."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import NamedTuple
 
@@ -102,7 +102,8 @@ class Looking:
             found |= scanned[watch]
             reloaded = focus.named if self.is_reloaded and watch.column else ()
             sighting = Sighting(found, at, focus.recent_from, self._repeated(watch, known, found), reloaded)
-            series[watch.key] = Series(watch, sighting.applied_to(earlier), wanted_on)
+            digests = replace(sighting.applied_to(earlier), hashed_at=None if focus.hashes else before.at)
+            series[watch.key] = Series(watch, digests, wanted_on)
         return Look(
             self.version, before.since if self._is_unchanged else at, at, focus.recent_from, self._marks, series
         )

@@ -73,6 +73,8 @@ class Days:
     """The oldest day that it has ever been seen to have."""
     is_written: bool = False
     """They are the partitions of a mart, and each hash is the identity of a write."""
+    hashed_at: int | None = None
+    """Where a look has only counted: the version of the earlier look whose hashes it has kept."""
 
     def digest(self, first: int, last: int) -> Digest:
         if first == last:
@@ -97,8 +99,9 @@ class Days:
             return Change.GROWN
         rows, _, unhashed = earlier
         seen = self.changed_since(first, last, read_at)
-        if now.rows == rows and now.unhashed != unhashed:
-            return seen  # The two hashes are of different days.
+        is_older = self.hashed_at is not None and self.hashed_at < read_at
+        if now.rows == rows and (now.unhashed != unhashed or is_older):
+            return seen  # The two hashes are of different days, or a killed run has taken the newer look with it.
         return Change.REWRITTEN if now.rows <= rows or seen is Change.REWRITTEN else Change.GROWN
 
     def changed_since(self, first: int, last: int, version: int) -> Change:
