@@ -201,6 +201,10 @@ class Witness:
         """Earlier days have left the table."""
         if not self.is_partitioned(name):
             return min((row[0] for row in self.tables.get(name, ())), default=date.max)
+        built = [partition for partition, basis in self.bases[name].items() if basis.sql]
+        return max(self.oldest_kept(name), min(built, default=date.min))  # A full refresh may have dropped some.
+
+    def oldest_kept(self, name):
         kept = self.marts[name].kept_days
         return self.through - timedelta(kept - 1) if kept else date.min
 
@@ -377,7 +381,7 @@ class StatusCheck:
     def _check_partitions(self, rows, listed):
         witness, mart = self.witness, self.mart
         for partition, run_date in witness.owners(mart).items():
-            if run_date not in listed and partition >= witness.oldest(mart.name):
+            if run_date not in listed and partition >= witness.oldest_kept(mart.name):
                 held = [row for row in rows if mart.partition_of(row[0]) == partition]
                 self._compare(partition, held, self._right(partition, run_date))
 
@@ -484,10 +488,6 @@ class NightCheck:
             return
         if self._carries_over and self._has_old_faults(mart.name):
             return
-        if mart.kind == "tally" and witness.recent > witness.since(
-            mart
-        ):  # A night does not build it again from so far back.
-            return
         owners = witness.owners(mart)
         for run_date in (day for day in (*told.missing, *told.stale) if day >= self._first_to_mend(mart)):
             # A date's fellows count too: the partitions that it builds on, or that share its run date.
@@ -504,8 +504,11 @@ class NightCheck:
         return {each.name for each in parents}.union(*map(self._ancestors, parents))
 
     def _has_old_faults(self, name):
-        told = self.status[name]
-        return any(day < self._first_to_mend(self.witness.marts[name]) for day in (*told.missing, *told.stale))
+        """Those that a night leaves to a repair. To mend any date, a tally goes back to its first."""
+        mart, faults = self.witness.marts[name], [*self.status[name].missing, *self.status[name].stale]
+        if faults and mart.kind == "tally":
+            faults.append(self.witness.since(mart))
+        return any(day < self._first_to_mend(mart) for day in faults)
 
     def _first_to_mend(self, mart):
         return max(self.witness.recent, self.witness.since(mart))
@@ -526,6 +529,6 @@ class NightCheck:
             return False
         if witness.rewritten_at[name] > since and self.mart.restate != "always":
             return False
-        if witness.is_partitioned(name) and read.first < witness.oldest(name):
+        if witness.is_partitioned(name) and read.first < witness.oldest_kept(name):
             return False
         return not any(read.first <= day < witness.oldest(name) for day in witness.days_ever[name])

@@ -30,8 +30,8 @@ class World:
         self.sources = [each for each in SOURCES if any(each in mart.parents for mart in self.marts.values())]
         self.today, self.asked, self._late = FIRST - timedelta(1), Asked(), []
         self.status, self._advice, self._checked_at = {}, [], None
-        self._to_refresh = set()
-        """The marts whose runs fail, and say to use --full-refresh."""
+        self._refusals = {}
+        """The message of each mart whose last build failed."""
         self._seen, self._is_staging, self._is_writing = {}, False, set()
         self._watch_writes(monkeypatch)
         if self.is_local:
@@ -165,7 +165,6 @@ class World:
             self._refresh(new.name)
 
     def _refresh(self, name):
-        self._to_refresh.discard(name)
         self.calmly(FIRST, self.today, select=[self._label(self.marts[name])], full_refresh=True)
 
     # The runs.
@@ -231,13 +230,14 @@ class World:
         ended = [(day.run_date, each) for day in run.summary.days for each in day.outcomes.values()]
         for day, each in (*ended, *((mend.run_date, mend.outcome) for mend in run.summary.mends)):
             name = f"marts.{each.id.removeprefix(self.site.prefix)}"
-            if each.status == "failed" and "--full-refresh" in each.message:
-                self._to_refresh.add(name)
+            if each.status == "failed" and name in self.marts:
+                self._refusals[name] = each.message
             if each.causes:
                 self.witness.unfinished.add((name, day))
                 self.log.append(f"  {each.status}: {each.id} {day} {each.message}")
             elif each.status == "succeeded":
                 self.witness.unfinished.discard((name, day))
+                self._refusals.pop(name, None)
 
     def in_any_weather(self, *dates, **given):
         """The run may be killed, or have another beside it. Returns its summary if it was left in peace."""
@@ -312,8 +312,7 @@ class World:
 
     def take_advice(self):
         """Does what failed runs have said to do. Then it runs the first command that status prints, and returns it."""
-        for name in sorted(self._to_refresh):
-            self._refresh(name)
+        self._heed_refusals()
         self.check()
         if not self._advice:
             return None
@@ -330,6 +329,15 @@ class World:
             flags = {each[2:].replace("-", "_"): True for each in words if each[:2] == "--" and each not in values}
             self.calmly(*dates, select=values["--select"], repair=words[1] == "repair", **flags)
         return command
+
+    def _heed_refusals(self):
+        refusals, self._refusals = self._refusals, {}
+        for name, message in sorted(refusals.items()):
+            if "remove partition_window" in message:
+                self.log.append(f"{name} gives up its window")
+                self._write(replace(self.marts[name], kind="daily", back=0))
+            elif "--full-refresh" in message:
+                self._refresh(name)
 
     # The checks.
 
