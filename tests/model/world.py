@@ -333,9 +333,13 @@ class World:
     def _heed_refusals(self):
         refusals, self._refusals = self._refusals, {}
         for name, message in sorted(refusals.items()):
-            if "remove partition_window" in message:
-                self.log.append(f"{name} gives up its window")
-                self._write(replace(self.marts[name], kind="daily", back=0))
+            mart = self.marts[name]
+            # A window or a month can ask a table for more days than that holds.
+            reads_a_dated_table = any(each.kind in ("recent", "stamped") for each in self.witness.oracle.parts(mart))
+            if "the query leaves out days" in message and reads_a_dated_table:
+                self.log.append(f"{name} becomes daily")
+                self._write(replace(mart, kind="daily", back=0))
+                self._refresh(name)
             elif "--full-refresh" in message:
                 self._refresh(name)
 
