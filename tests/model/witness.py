@@ -152,6 +152,14 @@ class Witness:
     def was_edited(self, mart):
         self.unfinished.update((mart.name, day) for day in days_between(FIRST, self.through))
 
+    def was_backfilled(self, first, last):
+        """An old day may have no hash. Then martflow takes the word of whoever names it that it has changed."""
+        self.clock += 1
+        old = [day for day in days_between(first, last) if day < self.recent]
+        for name in self.tables:
+            if not self.is_partitioned(name):
+                self.changed_at[name].update(dict.fromkeys(old, self.clock))
+
     def fault(self, mart, partition, words):
         self.faults.append(f"{mart.name} {words}" if partition == WHOLE else f"{mart.name} {partition} {words}")
 
@@ -193,6 +201,10 @@ class Witness:
         """Earlier days have left the table."""
         if not self.is_partitioned(name):
             return min((row[0] for row in self.tables.get(name, ())), default=date.max)
+        built = [partition for partition, basis in self.bases[name].items() if basis.sql]
+        return max(self.oldest_kept(name), min(built, default=date.min))  # A full refresh may have dropped some.
+
+    def oldest_kept(self, name):
         kept = self.marts[name].kept_days
         return self.through - timedelta(kept - 1) if kept else date.min
 
@@ -245,7 +257,8 @@ class WriteCheck:
 
     def _harm(self, partition, new):
         old = self.witness.bases[self.mart.name].get(partition)
-        if old and old.sql:
+        # A date that was accepted with no rows has nothing to lose.
+        if old and old.sql and not (old.is_accepted and not old.reading.rows):
             return self._loss(partition, old.only_of(self.witness.oracle.inputs(self.mart)), new)
         return None if self._is_tonight(new) else self._invention(partition, new)
 
@@ -299,7 +312,7 @@ class WriteCheck:
         if mart.restate == "always" or self._is_a_persons_choice(partition, new):
             return None
         built = [basis for each, basis in sorted(witness.bases[mart.name].items()) if each < partition and basis.sql]
-        if mart.is_a_snapshot and built and witness.changed_lookups(built[-1]):
+        if mart.is_a_snapshot and new.reads("lookup") and built and witness.changed_lookups(built[-1]):
             return "is a snapshot, and was filled unasked with today's rows"
         return None
 
@@ -368,7 +381,7 @@ class StatusCheck:
     def _check_partitions(self, rows, listed):
         witness, mart = self.witness, self.mart
         for partition, run_date in witness.owners(mart).items():
-            if run_date not in listed and partition >= witness.oldest(mart.name):
+            if run_date not in listed and partition >= witness.oldest_kept(mart.name):
                 held = [row for row in rows if mart.partition_of(row[0]) == partition]
                 self._compare(partition, held, self._right(partition, run_date))
 
@@ -475,10 +488,6 @@ class NightCheck:
             return
         if self._carries_over and self._has_old_faults(mart.name):
             return
-        if mart.kind == "tally" and witness.recent > witness.since(
-            mart
-        ):  # A night does not build it again from so far back.
-            return
         owners = witness.owners(mart)
         for run_date in (day for day in (*told.missing, *told.stale) if day >= self._first_to_mend(mart)):
             # A date's fellows count too: the partitions that it builds on, or that share its run date.
@@ -495,8 +504,11 @@ class NightCheck:
         return {each.name for each in parents}.union(*map(self._ancestors, parents))
 
     def _has_old_faults(self, name):
-        told = self.status[name]
-        return any(day < self._first_to_mend(self.witness.marts[name]) for day in (*told.missing, *told.stale))
+        """Those that a night leaves to a repair. To mend any date, a tally goes back to its first."""
+        mart, faults = self.witness.marts[name], [*self.status[name].missing, *self.status[name].stale]
+        if faults and mart.kind == "tally":
+            faults.append(self.witness.since(mart))
+        return any(day < self._first_to_mend(mart) for day in faults)
 
     def _first_to_mend(self, mart):
         return max(self.witness.recent, self.witness.since(mart))
@@ -517,6 +529,6 @@ class NightCheck:
             return False
         if witness.rewritten_at[name] > since and self.mart.restate != "always":
             return False
-        if witness.is_partitioned(name) and read.first < witness.oldest(name):
+        if witness.is_partitioned(name) and read.first < witness.oldest_kept(name):
             return False
         return not any(read.first <= day < witness.oldest(name) for day in witness.days_ever[name])

@@ -224,6 +224,10 @@ class Mode:
         """For a cumulative mart whose every date has been staged again: whether any stored row would stay."""
         return False
 
+    def added_keys(self, new: NewRows) -> int:
+        """For a mart with a key: how many of the staged rows would replace no stored row."""
+        return 0
+
     def forgets_days(self, new: NewRows) -> bool:
         """Whether the new rows would take the place of other days' rows."""
         return False
