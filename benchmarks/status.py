@@ -61,6 +61,7 @@ def store_two_years(root: Path) -> None:
             warehouse.change_ledger(LedgerChange(ledger, receipts, beginning, 0, replaces_all=True), Stop())
         stored.notes.save()
         common = f"{FORMAT_VERSION} AS format_version, day AS run_date, day::TEXT AS run_id, day AS started_at"
+        common += ", 1 AS attempt"
         nodes = literal(json.dumps(list(project.marts)))
         outcome = "'mart' AS kind, 'succeeded' AS status, day AS ended_at, 1 AS seconds, 'hash' AS definition_hash"
         for table, columns in (

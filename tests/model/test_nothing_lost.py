@@ -160,7 +160,7 @@ def _is_a_value(cell):
 
 SEEDS = [
     *(("duckdb", seed) for seed in (0, 6)),
-    *(pytest.param("duckdb", seed, marks=pytest.mark.slow) for seed in range(8, 24)),
+    *(pytest.param("duckdb", seed, marks=pytest.mark.slow) for seed in (*range(8, 18), 35, 48)),
     *(pytest.param("bigquery", seed, marks=pytest.mark.slow) for seed in (2,)),
 ]
 

@@ -54,7 +54,10 @@ class Snapshot(Mode):
         present = (
             f"{self.present_rows('t')} AND {days.any_partition(new.stored.required_filter or partitioned_by, 't')}"
         )
-        takes_back = [Delete(f"t.{VALID_FROM} >= {day}"), Update(f"{VALID_TO} = NULL", f"t.{VALID_TO} >= {day}")]
+        takes_back: list[Statement] = [
+            Delete(f"t.{VALID_FROM} >= {day}"),
+            Update(f"{VALID_TO} = NULL", f"t.{VALID_TO} >= {day}"),
+        ]
         return [
             *(takes_back if new.stored.latest >= new.run_date else []),
             Update(f"{VALID_TO} = {day}", f"{self.present_rows('t')} AND NOT {is_given}"),

@@ -53,7 +53,7 @@ def forgetting(mart: Mart) -> WarehouseError:
             "To keep only each month's last rows, date them with DATE_TRUNC(@run_date, MONTH)."
         )
     return WarehouseError(
-        f"each run replaces {whole}, and the query leaves out days that an earlier run wrote. "
+        f"each run replaces {whole}, and the query leaves out days that the run before it writes. "
         f"Their rows would be deleted. {advice}",
         mart.places.get(setting) or Location(mart.path),
     )

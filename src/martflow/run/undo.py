@@ -99,7 +99,7 @@ class Undo:
         placement, clone = self._placement, self._warehouse.describe(kept.table(self._placement), self._stop)
         if info is None or clone is None:
             return clone is not None
-        if not mart.mode.keeps_history:
+        if not (mart.mode.keeps_history and info.stamp and stamps_history(info.stamp.mode)):
             return clone.stamp != info.stamp
         ledgers = (placement.ledgers(mart.name)[0], kept.ledger(placement))
         now, then = (ledger_version(self._warehouse, each, self._stop) for each in ledgers)
@@ -113,7 +113,8 @@ class Undo:
     def _source(self, mart: Mart, kept: Kept) -> Source:
         table = kept.table(self._placement)
         info = self._warehouse.describe(table, self._stop) or TableInfo(())
-        if info.stamp and stamps_history(info.stamp.mode) and info.stamp.mode != mart.mode.stamp:
+        is_other_history = info.stamp and stamps_history(info.stamp.mode) and info.stamp.mode != mart.mode.stamp
+        if is_other_history and not mart.mode.is_incremental:
             raise WarehouseError(
                 "the kept rows were built in another mode. Revert the mart's files first.", Location(mart.path)
             )
