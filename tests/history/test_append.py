@@ -3,7 +3,7 @@
 import random
 
 from tests.helpers import on_both_in_ci, on_duckdb
-from tests.history.steps import killed_at, moments, succeeds
+from tests.history.steps import failure, killed_at, moments, succeeds
 from tests.model.stories import POSITIVE, TODAY, backfill, built, guard, listed, load, nights, numbers
 from tests.planning.stored import march
 
@@ -65,3 +65,11 @@ def test_a_replay_reads_the_rows_of_all_its_earlier_dates(site):
     nights(load(site.marts(m=(first_seen, APPEND + COLUMNS)), {1: 1, 2: 2, 3: [1, 3]}), 1, 2, 3)
     succeeds(load(site, {1: [1, 3], 2: 2, 3: [1, 3], 4: 4}).run(march(4)))
     assert numbers(site, "m") == [1, 3, 2, 4]
+
+
+@on_duckdb
+def test_a_replay_drops_no_column_either(site):
+    nights(load(site.marts(m=(TODAY, APPEND)), {1: 1}), 1)
+    load(site.marts(m=(TODAY.replace("*", "day, id"), APPEND)), {1: [1, 2], 2: 2})
+    assert "the column n is gone" in failure(site.run(march(2)))
+    assert numbers(site, "m") == [1]

@@ -1,9 +1,11 @@
 """No change of a mart's columns loses a value, unless a setting names it."""
 
 import random
+from unittest import mock
 
 import pytest
 
+from tests.driver import Killed
 from tests.helpers import on_both_in_ci, on_duckdb
 from tests.history.steps import errors_of_check, failure, killed_at, moments, succeeds
 from tests.model.stories import POSITIVE, guard, listed
@@ -106,3 +108,13 @@ def test_a_rename_that_is_killed_again_and_again_is_applied_once(site, case):
             break
     succeeds(site.run(march(2)))
     assert values(site, columns) == expected[:2]
+
+
+@on_duckdb
+def test_a_swap_is_made_once_though_the_columns_get_their_old_order_back(site, monkeypatch):
+    succeeds(night(site, 1, "1 AS a, 10 AS b"))
+    with monkeypatch.context() as patch:
+        patch.setattr("martflow.warehouse.duckdb.increments.ensure_ledger", mock.Mock(side_effect=Killed))
+        assert night(site, 2, "20 AS a, 2 AS b", "renamed_columns: {a: b, b: a}") is None
+    succeeds(site.run(march(2)))
+    assert values(site, "a, b") == [(10, 1), (20, 2)]

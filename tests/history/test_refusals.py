@@ -68,7 +68,11 @@ NOT_YET = "SELECT id FROM raw.s LEFT JOIN marts.m AS t USING (id) WHERE t.id IS 
 
 
 @on_both_in_ci
-@pytest.mark.parametrize("mart", [NEWER, (NEWER, "mode: table"), NOT_YET], ids=["newer", "table", "not yet"])
+@pytest.mark.parametrize(
+    "mart",
+    [NEWER, (NEWER, "mode: table"), NOT_YET, "SELECT id FROM raw.s EXCEPT DISTINCT SELECT id FROM marts.m"],
+    ids=["newer", "table", "not yet", "except"],
+)
 def test_another_tools_increment_is_not_taken_for_a_whole_table(site, mart):
     fill_by_hand(load(site, {1: [0, 0, 0, 0]}), "m", "SELECT id FROM UNNEST([0, 1, 2]) AS id")
     assert "`mode: append`" in failure(site.marts(m=mart).run(march(1)))
@@ -134,3 +138,15 @@ def test_a_mistyped_former_name_is_refused_and_a_full_refresh_takes_no_rows_back
     succeeds(site.setting("catch_up_days = 0").run(march(3)))
     assert numbers(site, "new") == [2, 3]
     assert "there is no table" in failure(rename(site, "odl", "new", *DAILY).run(march(3)))
+
+
+@on_duckdb
+def test_a_late_rename_takes_another_tools_rows_and_replaces_none(site):
+    sql = "SELECT id, n FROM raw.s WHERE day = @run_date"
+    for name in ("old", "other"):
+        fill_by_hand(site, name, "SELECT 7 AS id, 7 AS n")
+    nights(load(rename(site, "old", "new", sql, MERGE).marts(new=(sql, MERGE)), {1: 1, 2: 2}), 1)
+    succeeds(rename(site, "old", "new", sql, MERGE).run(march(2)))
+    assert site.rows("FROM marts.new") == [(0, 2), (7, 7)]
+    fill_by_hand(site, "other", "SELECT 8 AS id, 8 AS n")
+    assert "whose rows could not be built again" in failure(rename(site, "new", "other", sql, MERGE).run(march(2)))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import on_both_in_ci, on_duckdb
 from tests.history.steps import errors_of_check, failure, killed_at, succeeds
-from tests.model.stories import POSITIVE, backfill, guard, listed, nights, numbers
+from tests.model.stories import POSITIVE, backfill, fill_by_hand, guard, listed, nights, numbers
 from tests.planning.stored import PARTITION, march
 
 SNAPSHOT = "mode: snapshot\nunique_key: id\n"
@@ -139,3 +139,24 @@ def test_a_sandbox_goes_on_from_productions_versions(site):
 
 
 DEV = '\n[tool.martflow.targets.dev]\nwrite_to = "dev_{dataset}"\n'
+
+
+@on_duckdb
+def test_a_second_run_that_only_opens_keys_again_makes_its_readers_stale(site):
+    counted = "SELECT @run_date AS day, COUNT(*) AS n FROM marts.m WHERE valid_from <= @run_date AND IFNULL(valid_to > @run_date, TRUE)"
+    nights(holds(site.marts(m=(PRESENT, SNAPSHOT), keys=(counted, PARTITION)), {1: 1, 2: 2}), 1)
+    nights(holds(site, {1: 1}), 2)
+    succeeds(holds(site, {1: 1, 2: 2}).run(march(2), select=["m"]))
+    assert listed(site) == {"keys": {"stale": [2]}}
+    nights(site, 3)
+    assert numbers(site, "keys") == [2, 2, 2]
+    assert "builds no past date" in site.undo("m").lines[2]
+
+
+@on_duckdb
+def test_another_tools_versions_are_not_taken_back_by_an_earlier_date(site):
+    fill_by_hand(site, "m", "SELECT 1 AS id, 5 AS n, DATE '2025-03-05' AS valid_from, CAST(NULL AS DATE) AS valid_to")
+    holds(site.marts(m=(PRESENT, SNAPSHOT)), {1: 6})
+    assert "versions from after 2025-03-02" in failure(site.run(march(2)))
+    succeeds(site.run(march(6)))
+    assert versions(site) == [(1, 5, 5, 6), (1, 6, 6, None)]

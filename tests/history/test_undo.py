@@ -81,13 +81,16 @@ def test_a_bad_change_is_reverted_and_undone_through_any_kill(site, change):
     before, (sql, settings, asked) = site.rows("FROM marts.m"), BAD[change]
     succeeds(load(site.marts(m=(sql, settings)), {1: 2}).run(march(2), **asked))
     site.marts(m=(GOOD, PARTITION))
+    stays = change in ("dropped", "added")
+    expected = {"m": {"redefined" if stays else "missing": [2]}}
     for moment in moments(site, random.Random(change)):
         site.undo("m", on_request=killed_at(moment))
-        if site.rows("FROM marts.m") == before and listed(site) == {"m": {"missing": [2]}}:
+        if site.rows("FROM marts.m")[:1] == before and listed(site) == expected:
             break
     else:
         assert site.undo("m").has_succeeded
-    assert site.rows("FROM marts.m") == before
+    assert site.rows("FROM marts.m")[:1] == before
+    assert numbers(site, "m") == ([1, 2] if stays else [1])
     succeeds(site.run(march(2)))
     assert numbers(site, "m") == [1, 2]
     assert listed(site) == {}
@@ -142,7 +145,7 @@ def test_a_column_comes_back_with_its_policy_tag_and_the_table_keeps_its_own(sit
     admin.update_table(table, ["schema"])
     succeeds(site.marts(m=BAD["dropped"][:2]).run(march(2)))
     assert site.marts(m=(GOOD, PARTITION)).undo("m").has_succeeded
-    assert site.rows("SELECT note FROM marts.m") == [("x",)]
+    assert site.rows("SELECT n, note FROM marts.m WHERE day = '2025-03-01'") == [(1, "x")]
     assert [each.name for each in admin.get_table(name).schema if each.policy_tags] == ["n", "note"]
     assert admin.get_table(name).created == table.created
 
@@ -160,3 +163,23 @@ def test_where_no_clone_can_be_kept_the_plan_and_the_run_say_so(site):
     assert "takes more rights to clone" in warning.message
     site.marts(m=(LATEST[0].replace(", n", ""), LATEST[1] + "\ndropped_columns: [n]"))
     assert "BigQuery can neither rename nor drop the column n" in errors_of_check(site)
+
+
+@on_both_in_ci
+def test_a_reader_that_looked_up_the_undone_rows_is_stale(site):
+    reader = ("SELECT s.day, shown.n FROM raw.s JOIN marts.shown USING (id) WHERE s.day = @run_date", PARTITION)
+    nights(load(site.marts(m=LATEST, shown="SELECT id, n FROM marts.m", reader=reader), {1: 1, 2: 2}), 1)
+    nights(site.marts(m=(LATEST[0].replace(", n", ", 100 * n AS n"), LATEST[1])), 2)
+    site.marts(m=LATEST).undo("m")
+    assert listed(site)["reader"] == {"stale": [2]}
+    succeeds(site.command(site.run(repair=True).remedies[0][1]))
+    assert numbers(site, "reader") == [1, 2]
+
+
+@on_duckdb
+def test_a_partition_that_was_empty_keeps_the_rows_that_came_later(site):
+    nights(load(site.marts(m=DAILY), {1: 1, 3: 3}), 1, 2, 3)
+    backfill(load(site, {1: 7, 3: 3}), 1, 1)
+    nights(load(site, {1: 7, 2: 2, 3: 3, 4: 4}), 4)
+    site.undo("m")
+    assert numbers(site, "m") == [1, 2, 3, 4]

@@ -74,8 +74,8 @@ class StoredRows:
     fields: Sequence[Field]
     required_filter: Field | None
     how_to_drop: str
-    latest: date
-    """The last run date that they may hold."""
+    latest: date | None
+    """The last run date that they hold. None if another tool has written them."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,8 @@ class Mode:
     """It only goes on. No date before its latest is ever built."""
     added_columns: ClassVar[Mapping[str, str]] = {}
     """The SQL of each DATE column that it adds to the query's."""
+    dated_by: ClassVar[str] = ""
+    """The column that holds the date which wrote a row. For a reader by that column, receipts stand for the rows."""
     keeps_old_keys: ClassVar[bool] = False
     """Taking in a date again removes none of the rows that it no longer gives."""
 
@@ -177,10 +179,6 @@ class Mode:
     def present_rows(self, alias: str) -> str:
         """A condition on the stored rows that stand for the query's."""
         return "TRUE"
-
-    def columns_set_later(self, day_column: str) -> Sequence[str]:
-        """Those that later dates fill in, which changes nothing for a reader that goes by that column."""
-        return ()
 
     @property
     def grain(self) -> Grain:

@@ -1,9 +1,22 @@
 """Keeps each version of each key, from a query of the present rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
 from typing import ClassVar
 
-from martflow.modes.base import SAME_VALUES, STAGED, STORED, Delete, Insert, Mode, NewRows, Shape, Statement, Update
+from martflow.modes.base import (
+    SAME_VALUES,
+    STAGED,
+    STORED,
+    Delete,
+    Insert,
+    Mode,
+    NewRows,
+    Shape,
+    Statement,
+    StoredRows,
+    Update,
+)
 from martflow.problems import counted
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
@@ -18,6 +31,7 @@ class Snapshot(Mode):
     own_settings = ("unique_key",)
     is_incremental = True
     is_final = True
+    dated_by = VALID_FROM
     added_columns: ClassVar[Mapping[str, str]] = {VALID_FROM: "@run_date", VALID_TO: "CAST(NULL AS DATE)"}
 
     @property
@@ -42,9 +56,6 @@ class Snapshot(Mode):
     def present_rows(self, alias: str) -> str:
         return f"{alias}.{VALID_TO} IS NULL"
 
-    def columns_set_later(self, day_column: str) -> Sequence[str]:
-        return [VALID_TO] if day_column == VALID_FROM else []
-
     def statements(self, new: NewRows) -> list[Statement]:
         self._refuse_duplicate_keys(new)
         if new.stored is None:
@@ -54,15 +65,25 @@ class Snapshot(Mode):
         present = (
             f"{self.present_rows('t')} AND {days.any_partition(new.stored.required_filter or partitioned_by, 't')}"
         )
+        if new.stored.latest is None:
+            self._refuse_an_earlier_date(new, new.stored)
         takes_back: list[Statement] = [
             Delete(f"t.{VALID_FROM} >= {day}"),
             Update(f"{VALID_TO} = NULL", f"t.{VALID_TO} >= {day}"),
         ]
         return [
-            *(takes_back if new.stored.latest >= new.run_date else []),
+            *(takes_back if (new.stored.latest or date.max) >= new.run_date else []),
             Update(f"{VALID_TO} = {day}", f"{self.present_rows('t')} AND NOT {is_given}"),
             Insert(f"NOT EXISTS (SELECT 1 FROM {STORED} AS t WHERE {present} AND {SAME_VALUES})"),
         ]
+
+    def _refuse_an_earlier_date(self, new: NewRows, stored: StoredRows) -> None:
+        """With no receipts, only the rows tell how far it has come. An end in the year 9999 stands for none."""
+        day = days.literal(new.run_date)
+        is_later = f"t.{VALID_FROM} > {day} OR (t.{VALID_TO} > {day} AND t.{VALID_TO} < DATE '9999-01-01')"
+        where = f"({is_later}) AND {days.any_partition(stored.required_filter, 't')}"
+        if new.select(f"SELECT 1 FROM {stored.rows} AS t WHERE {where} LIMIT 1"):
+            raise new.refusal(f"the table has versions from after {new.run_date}, and takes in no earlier date.")
 
     def _refuse_duplicate_keys(self, new: NewRows) -> None:
         key = self.settings.unique_key

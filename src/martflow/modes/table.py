@@ -23,4 +23,4 @@ class Table(Mode):
         is_the_default = "mode" not in self.settings.model_fields_set
         if is_the_default and name in analysed.reads and only_filters_by(analysed, name):
             fault = "the query reads its own table only to pick new rows, and each run would replace the old ones."
-            yield Problem(analysed.reads[name], f"{fault} {WHAT_FITS}")
+            yield Problem(analysed.reads[name], f"{fault} {WHAT_FITS} If that is meant, set `mode: table`.")

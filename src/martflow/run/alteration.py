@@ -3,13 +3,14 @@
 BigQuery changes no column within a transaction. So the ledger is written first, and a kill leaves it on the safe side.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import date
 
 from martflow.modes.registry import stamps_history
 from martflow.run.mart_build import MartBuild
 from martflow.sql.fields import Field
 from martflow.state.definitions import digest
-from martflow.state.receipts import SPOILT, Beginning, OvertakenError, version_after
+from martflow.state.receipts import SPOILT, Beginning, OvertakenError, Receipt, version_after
 from martflow.warehouse.column_change import ColumnChange, swaps
 from martflow.warehouse.ledger import Ledger, read_ledger, unit_of
 from martflow.warehouse.protocol import TableInfo
@@ -40,6 +41,10 @@ def alter(build: MartBuild, ledger: Ledger, change: ColumnChange) -> Ledger:
         renamed = warehouse.describe(table, build.stop)
         if renamed is None or _order(renamed.fields) != _order(change.stored):
             raise OvertakenError
+        if ledger.history.beginning.unfinished:  # The publish may put the columns back into their old order.
+            ledger = _written(
+                build, change, ledger, ledger.history.receipts, ledger.history.beginning._replace(unfinished="")
+            )
     return ledger
 
 
@@ -54,6 +59,12 @@ def _spoilt(build: MartBuild, ledger: Ledger, change: ColumnChange) -> Ledger:
     swapped = swaps(build.mart, change.stored)
     unfinished = [str(version), _order(change.table.fields), *(each for each in swapped if each not in change.swapped)]
     beginning = history.beginning._replace(unit=unit_of(build.mart), swapped=swapped, unfinished="\n".join(unfinished))
+    return _written(build, change, ledger, receipts, beginning)
+
+
+def _written(
+    build: MartBuild, change: ColumnChange, ledger: Ledger, receipts: Mapping[date, Receipt], beginning: Beginning
+) -> Ledger:
     build.warehouse.change_ledger(ledger.replacement(receipts, beginning), build.stop)
     written = read_ledger(build.warehouse, build.mart, build.placed.name, change.table, build.stop)
     if written.history.beginning.unfinished != beginning.unfinished and _has_a_ledger(change.table):

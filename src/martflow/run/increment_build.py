@@ -251,7 +251,10 @@ class IncrementBuild:
 
     def _column_change(self, fields: Sequence[Field] | None) -> ColumnChange | None:
         """None if no stored row stays."""
-        if self.info is None or self.info.is_view or self.drops_rows:
+        return None if self.drops_rows else self._change_of_its_table(fields)
+
+    def _change_of_its_table(self, fields: Sequence[Field] | None) -> ColumnChange | None:
+        if self.info is None or self.info.is_view:
             return None
         swapped = swaps_made(self.ledger.history.beginning, self.info.fields)
         return ColumnChange(self.build.mart, self.info, fields, swapped)
@@ -260,10 +263,12 @@ class IncrementBuild:
         """Raises if they cannot join the stored rows."""
         warehouse, stop, mart = self.build.warehouse, self.build.stop, self.build.mart
         fields, stored = (staged.info or warehouse.describe(staged.table, stop) or TableInfo(())).fields, None
-        if change := self._column_change(fields):
+        is_refreshed = self.drops_rows and self.build.permissions.full_refresh
+        if not is_refreshed and (change := self._change_of_its_table(fields)):  # A replay may lose no column either.
             refuse_to_lose_history(mart, list(change.refusals()))
+        if change := self._column_change(fields):
             rows = change.stored_rows(self._mart.name)
-            latest = max((each.run_date for each in self.ledger.history.receipts.values()), default=date.max)
+            latest = max((each.run_date for each in self.ledger.history.receipts.values()), default=None)
             stored = StoredRows(rows, change.stored, change.table.required_filter, how_to_drop(mart), latest)
         return NewRows(
             table=staged.table,

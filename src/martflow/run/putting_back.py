@@ -10,6 +10,7 @@ from martflow.problems import Location
 from martflow.project.marts import Mart
 from martflow.run.stored import Stored, now
 from martflow.sql import days
+from martflow.sql.fields import find_field
 from martflow.sql.names import TableName, quoted
 from martflow.state.receipts import SPOILT, Beginning, History, Mark, OvertakenError, Receipt, Stamp, version_after
 from martflow.warehouse.ledger import Ledger, unit_of
@@ -55,19 +56,23 @@ class PuttingBack:
         mart = replace(self.mart, settings=self.mart.settings.model_copy(update={"mode": "table"}))
         self.warehouse.publish(self._staged(mart, day), stamp, None, self.stored.stop)
 
-    def with_receipts(self, ledger: Ledger, staying: Collection[date], unfinished: str, beginning: Beginning) -> None:
+    def with_receipts(
+        self, ledger: Ledger, staying: Mapping[date, Receipt], unfinished: str, beginning: Beginning
+    ) -> None:
         """The `staying` partitions are left as they are. `unfinished` is what the ledger says after a kill."""
         held, version = ledger.history.receipts, version_after(ledger.version)
-        receipts = self._renewed(held, version) | {day: held[day] for day in staying}
+        receipts = self._renewed(held, version) | dict(staying)
         day = max((each.run_date for each in receipts.values()), default=self._latest_date)
-        staged = self._staged(self.mart, day)
         is_in_place = self.info is not None and _has_same_columns(self.info, self.source.info)
+        staged = self._staged(self.mart, day, () if is_in_place else staying)
         if self.info and not is_in_place:
             ledger = self._doubted(ledger, unfinished)
         change = ledger.replacement(
             dict(sorted(receipts.items())), beginning._replace(unit=unit_of(self.mart), unfinished="")
         )
-        increment = Increment(change, self._statements(staying), not is_in_place, restores=self.source.info)
+        increment = Increment(
+            change, self._statements(staying if is_in_place else ()), not is_in_place, restores=self.source.info
+        )
         flags = self.source.info.stamp.flags if self.source.info.stamp else frozenset()
         stamp = Stamp(self.mart.mode.stamp, day, flags=flags, lineage=self._lineage)
         self.warehouse.publish(staged, stamp, increment, self.stored.stop)
@@ -102,17 +107,30 @@ class PuttingBack:
             raise OvertakenError
         return written
 
-    def _staged(self, mart: Mart, day: date) -> Staged:
-        rows = f"{quoted(self.source.table)} AS t WHERE {days.any_partition(self.source.info.required_filter, 't')}"
-        query = replace(mart, name=self._table, own_name=mart.name, sql=f"SELECT * FROM {rows}", trees={})
+    def _staged(self, mart: Mart, day: date, staying: Collection[date] = ()) -> Staged:
+        """With the mart's own rows of the `staying` partitions, in the source's columns."""
+        source = self.source.info
+        where = days.any_partition(source.required_filter, "t")
+        sql = f"SELECT * FROM {quoted(self.source.table)} AS t WHERE {where}"
+        if staying and self.info:
+            values = (
+                f"t.{quoted(each.name)}"
+                if find_field(self.info.fields, each.name)
+                else f"CAST(NULL AS {each.sql_type()})"
+                for each in source.fields
+            )
+            own = f"SELECT {', '.join(values)} FROM {quoted(self._table)} AS t WHERE {self._within(staying, 't')}"
+            sql = f"{sql} AND NOT IFNULL({self._within(staying, 't')}, FALSE) UNION ALL {own}"
+        query = replace(mart, name=self._table, own_name=mart.name, sql=sql, trees={})
         return self.warehouse.stage(query, day, self.stored.stop, "back")
 
     def _statements(self, staying: Collection[date]) -> list[Statement]:
-        mode, zone = self.mart.mode, self.warehouse.placement.settings.zone
-        if not (staying and isinstance(mode, Partition)):
+        if not staying:
             return [Delete(), Insert()]
-        stored, new = (
-            f"NOT IFNULL({mode.within(staying, self.source.info.fields, zone, Location(self.mart.path), alias)}, FALSE)"
-            for alias in "ts"
-        )
+        stored, new = (f"NOT IFNULL({self._within(staying, alias)}, FALSE)" for alias in "ts")
         return [Delete(stored), Insert(new)]
+
+    def _within(self, partitions: Collection[date], alias: str) -> str:
+        mode, zone = self.mart.mode, self.warehouse.placement.settings.zone
+        assert isinstance(mode, Partition)
+        return mode.within(partitions, self.source.info.fields, zone, Location(self.mart.path), alias)

@@ -80,22 +80,30 @@ class LateRename:
             raise no_former_table(self.mart)
         source, version = self._former
         has_gone_on = version > self.ledger.version and former not in self.stored.project.marts
-        if (is_made and not has_gone_on) or not (_newer(source, self._own) or own.beginning.unfinished == former):
+        has_more = _newer(source, self._own) or own.beginning.unfinished == former
+        is_foreign = not (source.history.receipts or source.history.beginning.is_own or is_made or self.ledger.earlier)
+        if (is_made and not has_gone_on) or not (has_more or is_foreign):
             return None
         if not can_share_a_table(self.mart, self.info, source.info):
-            self._refuse_to_lose(_newer(self._own, source))
+            self._refuse_to_lose(source)
         return source
 
     @property
     def _own(self) -> Source:
         return Source(self.mart.name, self.info, self.ledger.history)
 
-    def _refuse_to_lose(self, partitions: list[date]) -> None:
-        holds = Holds(Survey(self.stored).judge(str(self.mart.name), self.ledger.history))
-        if lost := [each for each in partitions if holds.of(each, Asker.MARTFLOW)]:
+    def _refuse_to_lose(self, source: Source) -> None:
+        own, newer = self.ledger.history, _newer(self._own, source)
+        judge = Survey(self.stored).judge(str(self.mart.name), own)
+        holds = Holds(judge)
+        lost = [each for each in newer if judge.is_final or holds.of(each, Asker.MARTFLOW)]
+        # A table that began as a clone of the former one shares its receipts, or has a stamp and none yet.
+        is_a_clone = len(newer) < len(own.receipts) or (self.info.stamp and not own.receipts)
+        if lost or not (own.beginning.is_own or is_a_clone):
+            rows = f"rows of {date_spans(lost)}" if lost else "rows"
             raise _refusal(
                 self.mart,
-                f"{self.mart.label} has a table of its own, whose rows of {date_spans(lost)} could not be built again. "
+                f"{self.mart.label} has a table of its own, whose {rows} could not be built again. "
                 "Give the mart a name that has no table, or remove the setting. Both tables stay as they are.",
             )
 
@@ -103,7 +111,9 @@ class LateRename:
         """Its own dates stay if they can, and are otherwise missing until the run has built them again."""
         if source := self.source():
             keep()
-            staying = _newer(self._own, source) if can_share_a_table(self.mart, self.info, source.info) else []
+            own, theirs = self.ledger.history.receipts, set(_newer(source, self._own))
+            can_share = can_share_a_table(self.mart, self.info, source.info)
+            staying = {day: each for day, each in own.items() if can_share and day not in theirs}
             beginning = source.history.beginning._replace(renamed_from=str(source.table))
             putting = PuttingBack(self.stored, warehouse, self.mart, source, self.info)
             putting.with_receipts(self.ledger, staying, str(source.table), beginning)

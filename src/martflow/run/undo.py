@@ -1,6 +1,6 @@
 """`martflow undo`: puts back what the last write of each mart replaced, from the clone that was kept before it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
@@ -11,15 +11,15 @@ from martflow.problems import Location, WarehouseError
 from martflow.project.marts import Mart
 from martflow.run.keeping import keep
 from martflow.run.mart_build import until_not_overtaken
-from martflow.run.putting_back import PuttingBack, Source, can_share_a_table
+from martflow.run.putting_back import PuttingBack, Source
 from martflow.run.stored import Stored
 from martflow.sql import days
 from martflow.sql.names import quoted
 from martflow.state.partitions import first_due, window_of
-from martflow.state.receipts import SPOILT, History
+from martflow.state.receipts import SPOILT, History, Mark, Receipt
 from martflow.state.survey import Survey
 from martflow.warehouse.kept import Kept, short_id
-from martflow.warehouse.ledger import Ledger, ledger_version
+from martflow.warehouse.ledger import Ledger, ledger_version, unit_of
 from martflow.warehouse.protocol import Charge, Query, TableInfo
 
 
@@ -78,17 +78,24 @@ class Undo:
         unfinished = next(
             (each for each in clones if ledger and ledger.history.beginning.unfinished == _mark(each)), None
         )
-        clones = [each for each in clones if self._was_replaced(mart, each, info)]
+        last, clones = clones[-1], [each for each in clones if self._was_replaced(mart, each, info)]
         if (kept := unfinished if unfinished and not self.of_run else self._chosen(clones)) is None:
             return []
         source = self._source(mart, kept)
         earlier = [each for each in clones if each.version < kept.version]
         undone = Undone(node, kept, self._count(source), earlier=earlier)
+        # What a killed undo has left of the table says less than the clone that it made first.
+        present = (
+            self._source(mart, last)
+            if unfinished
+            else info and Source(table, info, ledger.history if ledger else History())
+        )
         if not (self.dry_run or unfinished):
             keep(self._warehouse, mart, self.run_id, self._stop)
+            doubt_readers(self.stored, node, kept.version)
         putting = PuttingBack(self.stored, self._warehouse, mart, source, info)
         if ledger:
-            undone = self._with_receipts(putting, ledger, undone)
+            undone = self._with_receipts(putting, ledger, present, undone)
         elif not self.dry_run:
             putting.whole_table()
         self.stored.forget(node)
@@ -130,48 +137,73 @@ class Undo:
         rows = f"{quoted(source.table)} AS t WHERE {days.any_partition(source.info.required_filter, 't')}"
         return int(self._warehouse.query(Query(f"SELECT COUNT(*) FROM {rows}"), self._stop).values[0][0])
 
-    def _with_receipts(self, putting: PuttingBack, ledger: Ledger, undone: Undone) -> Undone:
-        """A partition that was added since replaced nothing, so it stays if the columns allow."""
-        before, now = putting.source.history, ledger.history.receipts
-        added = [day for day in now if day not in before.receipts]
-        staying = added if _can_stay(putting, ledger.history) else []
-        after = replace(
-            before, receipts=dict(sorted({**before.receipts, **{day: now[day] for day in staying}}.items()))
+    def _with_receipts(self, putting: PuttingBack, ledger: Ledger, present: Source | None, undone: Undone) -> Undone:
+        """A partition that got its first rows since has replaced nothing, so it stays if the columns allow."""
+        before, now = putting.source.history, present.history.receipts if present else {}
+        was_empty = {
+            day for day, each in before.receipts.items() if each.rows == 0 and putting.mart.mode.is_partitioned
+        }
+        added = {day: each for day, each in now.items() if day not in before.receipts or day in was_empty}
+        staying = _staying(added, putting.source, present) if present and putting.mart.mode.is_partitioned else {}
+        after = replace(before, receipts=dict(sorted({**before.receipts, **staying}.items())))
+        in_the_files = self.stored.definitions.in_the_files(undone.node)
+        has_same_sql = any(each.definition == in_the_files for each in now.values()) and any(
+            each.definition not in ("", in_the_files) for each in list(before.receipts.values())[-1:]
         )
-        present = self.stored.definitions.in_the_files(undone.node)
-        has_same_sql = any(each.definition == present for each in now.values()) and any(
-            each.definition not in ("", present) for each in list(before.receipts.values())[-1:]
-        )
-        lost = sorted({now[day].run_date for day in added if day not in staying})
+        lost = sorted({each.run_date for day, each in added.items() if day not in staying})
         undone = self._with_next_night(replace(undone, lost_dates=lost, has_same_sql=has_same_sql), after)
         if not self.dry_run:
             putting.with_receipts(ledger, staying, _mark(undone.kept), before.beginning)
         return undone
 
     def _with_next_night(self, undone: Undone, history: History) -> Undone:
-        judge, catch_up_days = (
-            Survey(self.stored).judge(undone.node, history),
-            self.stored.project.settings.catch_up_days,
-        )
+        judge = Survey(self.stored).judge(undone.node, history)
         if judge.through == date.min:
             return undone
-        tomorrow = judge.through + timedelta(days=1)
-        recent = tomorrow - timedelta(days=catch_up_days)
-        builds = choose(judge, Ask(missing_from=recent, stale_from=recent), is_forecast=True).builds
+        tomorrow = judge.through = judge.through + timedelta(days=1)
+        recent = tomorrow - timedelta(days=self.stored.project.settings.catch_up_days)
+        ask = Ask(missing_from=recent, stale_from=recent, until=tomorrow - timedelta(days=1))
         window = window_of(judge.mart, first_due(judge.mart, tomorrow))
-        return replace(
-            undone, built_again=list(builds), replaced_again=[day for day in window if day in history.receipts]
-        )
+        replaced = [day for day in window if day in history.receipts]
+        return replace(undone, built_again=list(choose(judge, ask, is_forecast=True).builds), replaced_again=replaced)
 
 
-def _can_stay(putting: PuttingBack, now: History) -> bool:
-    """Not if the columns have changed since, be it only in what their names mean."""
-    before = putting.source.history
-    spoilt, were_spoilt = (
-        {day for day, each in one.receipts.items() if each.definition == SPOILT} for one in (now, before)
+def _staying(added: Mapping[date, Receipt], kept: Source, present: Source) -> Mapping[date, Receipt]:
+    """Their rows fit if columns have only come, or only gone. After a rename, values would be misplaced."""
+    old, new = ({(each.name, each.declared_type) for each in one.info.fields} for one in (kept, present))
+    were_spoilt, spoilt = (
+        {day for day, each in one.history.receipts.items() if each.definition == SPOILT} for one in (kept, present)
     )
-    has_same_names = now.beginning.swapped == before.beginning.swapped and spoilt <= were_spoilt
-    return has_same_names and can_share_a_table(putting.mart, putting.info, putting.source.info)
+    is_swapped = kept.history.beginning.swapped != present.history.beginning.swapped
+    if is_swapped or present.info.partition_by != kept.info.partition_by or present.info.is_view:
+        return {}
+    if old == new:
+        return added if spoilt <= were_spoilt else {}
+    fits = old < new or new < old
+    return {day: each._replace(definition=SPOILT) for day, each in added.items() if fits}
+
+
+def doubt_readers(stored: Stored, node: str, since: int) -> None:
+    """A changed lookup makes nothing stale by itself, but what was looked up since then is now taken back."""
+    project, placement = stored.project, stored.warehouse.placement
+    showing, pending, readers = {node}, [node], set[str]()
+    while pending:
+        children = set(project.graph.children[pending.pop()]) - showing
+        readers.update(filter(project.keeps_history, children))
+        showing |= children - readers
+        pending += children - readers
+    for reader in sorted(readers & stored.inputs.rank.keys()):
+        mart, reads = project.marts[reader], stored.reads.of(reader)
+        is_its_own = placement.sandbox is None or placement.holds(mart.name)
+        if is_its_own and any(each.input in showing and each.watch for each in reads):
+            ledger = stored.ledger(reader, stored.tables.table(reader), stored.tables.info(reader))
+            later = {
+                day: each for day, each in ledger.history.receipts.items() if each.read_at > since and not each.mark
+            }
+            if later and mart.settings.restate != "never":
+                stale = {day: each._replace(mark=Mark.STALE) for day, each in later.items()}
+                beginning = ledger.history.beginning._replace(unit=unit_of(mart))
+                stored.warehouse.change_ledger(ledger.change(stale, beginning, guards_all=True), stored.stop)
 
 
 def _mark(kept: Kept) -> str:

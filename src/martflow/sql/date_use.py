@@ -65,8 +65,12 @@ def only_filters_by(analysed: AnalysedSql, table: TableName) -> bool:
     """Whether a table decides which rows of other tables count, and no value of the result comes from it."""
     try:
         sources = ValueSources(analysed)
-        in_result = {name for name, _ in sources.of_result(analysed.script.query, WHOLE_ROW).columns}
-        in_tests = {name for name, _ in merged(_tests(analysed, sources)).columns}
+        query, tests = analysed.script.query, list(_tests(analysed, sources))
+        while isinstance(query, exp.Except):
+            tests.append(sources.of_result(query.expression, WHOLE_ROW))
+            query = query.this
+        in_result = {name for name, _ in sources.of_result(query, WHOLE_ROW).columns}
+        in_tests = {name for name, _ in merged(tests).columns}
     except RecursionError:
         return False
     return table in in_tests and bool(in_result) and table not in in_result

@@ -131,11 +131,7 @@ class Reads:
         if day is None:
             how = How.UNWATCHED if use.compared is not None and not bounds else How.LOOKUP
             return Read(use.input, how, Watch(hashed=_hashed(use.columns, fields)), compared=use.compared)
-        mart = self._project.marts.get(use.input)
-        set_later = mart.mode.columns_set_later(day.column) if mart else ()
-        watch = Watch(
-            day.column, day.form, tuple(each for each in _hashed(use.columns, fields) if each not in set_later)
-        )
+        watch = Watch(day.column, day.form, _hashed(use.columns, fields))
         is_by_receipts = is_own or self._is_by_partition(use.input, day, fields)
         is_open = day.span.last == math.inf
         span = Span(day.span.first, max(day.span.first, 0)) if is_open else day.span
@@ -155,7 +151,8 @@ class Reads:
         return None
 
     def _is_by_partition(self, node: str, day: Bound, fields: Sequence[Field] | None) -> bool:
-        if node not in self._project.marts or day.column != self.date_column(node):
+        mart = self._project.marts.get(node)
+        if mart is None or day.column not in (self.date_column(node), mart.mode.dated_by):
             return False
         return Form.parse(day.form).zone == Form.parse(self.own_form(day.column, fields)).zone
 

@@ -87,7 +87,7 @@ class Survey:
             latest=judge.latest,
             changed_at=max(changed, default=0),
             identity=sum(changed),
-            days=judge.days if judge.mart.mode.is_partitioned else None,
+            days=judge.days if judge.mart.mode.is_partitioned or judge.mart.mode.dated_by else None,
             unsettled=judge.unsettled,
             on_older_sql=judge.on_older_sql,
             holds=dict(_held(judge, holds)),

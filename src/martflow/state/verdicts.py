@@ -97,7 +97,7 @@ class MartState:
     identity: object = None
     """It differs whenever the mart's rows may."""
     days: Days | None = None
-    """Of a `partition` mart."""
+    """Of a mart whose receipts stand for its days."""
     unsettled: Sequence[int] = ()
     """The days that are missing or stale, in order. A table passes on those of its inputs."""
     on_older_sql: Sequence[int] = ()
