@@ -39,7 +39,7 @@ _CONDITIONS = {
         **_one_of("status", Status),
         **_filled("ended_at", "seconds"),
         **_list_of_texts("blocked_by"),
-        "receipt": "receipt IS NULL OR JSON_QUERY(receipt, '$') IS NOT NULL",
+        "receipt": "receipt IS NULL OR SAFE.PARSE_JSON(receipt) IS NOT NULL",
     },
     EXPECTATIONS: {
         **_COMMON,

@@ -29,6 +29,10 @@ def can_share_a_table(mart: Mart, one: TableInfo | None, other: TableInfo) -> bo
     return mart.mode.is_partitioned and one is not None and _has_same_columns(one, other)
 
 
+def _names(info: TableInfo | None) -> list[str]:
+    return [each.name for each in info.fields] if info else []
+
+
 def _has_same_columns(one: TableInfo, other: TableInfo) -> bool:
     first, second = ({(each.name, each.declared_type) for each in info.fields} for info in (one, other))
     return first == second and one.partition_by == other.partition_by and not one.is_view
@@ -64,6 +68,7 @@ class PuttingBack:
         receipts = self._renewed(held, version) | dict(staying)
         day = max((each.run_date for each in receipts.values()), default=self._latest_date)
         is_in_place = self.info is not None and _has_same_columns(self.info, self.source.info)
+        is_in_place = is_in_place and _names(self.info) == _names(self.source.info)
         staged = self._staged(self.mart, day, () if is_in_place else staying)
         if self.info and not is_in_place:
             ledger = self._doubted(ledger, unfinished)

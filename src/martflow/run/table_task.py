@@ -23,6 +23,8 @@ class TableTask:
         task, run = self.task, self.task.run
         # A plain night builds every table, so it need not judge any.
         is_asked_for = task.tonight and not task.ask.resumes
+        if run.request.has_many_dates:  # A night may have moved it on since the plan was made.
+            run.stored.forget(task.node)
         day = task.tonight if is_asked_for else table_date(run.survey, task.node, task.ask)
         if day is None:
             return

@@ -81,11 +81,12 @@ class IncrementPublisher(Publisher):
         self._alter([f"DROP COLUMN {quoted(each.name)}" for each in changed])
 
         def bring_back(current: Any) -> list[str]:
-            names = {each.name.lower() for each in current.schema}
-            current.schema = [
-                *current.schema,
-                *(each for each in source.resource.schema if each.name.lower() not in names),
-            ]
+            kept = {each.name.lower(): each.to_api_repr() for each in source.resource.schema}
+            present = [each.to_api_repr() for each in current.schema]
+            for column in present:  # After a swap, another name has the tags.
+                if tags := kept.pop(column["name"].lower(), {}).get("policyTags"):
+                    column["policyTags"] = tags
+            current.schema = [*present, *kept.values()]
             return ["schema"]
 
         self.catalog.update(self.mart.name, bring_back, self.stop)
