@@ -38,7 +38,13 @@ def in_plain_python(seen):
 
 
 @pytest.mark.parametrize(
-    ("bench", "days"), [("duckdb", 60), pytest.param("bigquery", 12, marks=pytest.mark.slow), pytest.param("bigquery", 60, marks=pytest.mark.long)], indirect=["bench"]
+    ("bench", "days"),
+    [
+        ("duckdb", 60),
+        pytest.param("bigquery", 12, marks=pytest.mark.slow),
+        pytest.param("bigquery", 60, marks=pytest.mark.long),
+    ],
+    indirect=["bench"],
 )
 def test_it_equals_plain_python_through_changes_deletes_returns_gaps_and_kills(site, days):
     rng, rows, seen = random.Random(days), {}, {}

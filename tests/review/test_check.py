@@ -4,11 +4,11 @@ import sys
 
 import pytest
 
-from martflow.planning.request import Permissions
 from martflow.project.template import write_project
 from martflow.review.check.run import check_locally
 from martflow.review.flow import Flow
 from martflow.review.sources import LocalSources
+from martflow.run.increment_build import build_alone
 from martflow.run.mart_build import MartBuild
 from martflow.sql.fields import as_field
 from martflow.warehouse.stop import Stop
@@ -248,7 +248,7 @@ def test_it_warns_of_a_table_whose_mart_is_gone_and_works_beside_a_busy_database
     project = folder.marts(old="SELECT 1 AS n", kept="SELECT 1 AS n").load()
     with folder.warehouse() as warehouse:
         for mart in project.marts.values():
-            MartBuild(warehouse, project.settings, mart, DAY, Permissions(), Stop()).run()
+            build_alone(MartBuild(warehouse, mart, Stop()), DAY)
         (folder.root / "sql/old.sql").unlink()
         assert finish(folder.start("check")).code == 0
     assert [warning.split(",")[0] for warning in checked(folder)[1]] == ["sql:1:1: the mart of marts.old is gone"]

@@ -110,12 +110,11 @@ def partition_filter(statement):
     inserted_into = statement.nodes("table_scan")[0]["table"]["name"] if statement.verb == "INSERT" else None
     for name, columns in statement.scans():
         wanted = {key for key, column in columns.items() if column.lower() in partition_columns(tables[name])}
-        is_read = name != inserted_into or statement.code.count(name) > 1
-        if (
-            tables[name].get("requirePartitionFilter")
-            and is_read
-            and not any(ids and ids <= wanted for ids in filtered)
-        ):
+        if not tables[name].get("requirePartitionFilter") or any(ids and ids <= wanted for ids in filtered):
+            continue
+        if name == inserted_into:  # One of its scans only stands for the target.
+            inserted_into = None
+        else:
             raise RefusalError(
                 "partition filter",
                 f"Cannot query over table '{name}' without a filter that can be used for partition elimination",
