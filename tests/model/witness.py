@@ -66,6 +66,7 @@ class Basis:
 
 class Witness:
     def __init__(self, marts, catch_up_days):
+        self.were_partitioned = set()
         self.marts, self.catch_up_days = marts, catch_up_days
         self.today = self.through = FIRST
         self.tables = {}
@@ -116,6 +117,8 @@ class Witness:
         self.bases[mart.name] |= bases
         if mart.is_partitioned and self.due_dates(mart)[0] in dates.values():
             self._first_partitions.setdefault(mart.name, min(self.bases[mart.name]))
+        if mart.is_partitioned:
+            self.were_partitioned.add(mart.name)
         self.holds(mart.name, rows)
 
     def _basis(self, mart, partition, run_date, seen, asked):
@@ -176,6 +179,10 @@ class Witness:
 
     def sql_of(self, mart):
         return [(each.shape.mode, each.sql) for each in self.oracle.parts(mart)]
+
+    def was_written_as_a_view(self, mart):
+        """Its files may say otherwise by now."""
+        return any(basis.sql and basis.sql[0][0] == "view" for basis in self.bases[mart.name].values())
 
     def is_partitioned(self, name):
         return name in self.marts and self.marts[name].is_partitioned
@@ -275,6 +282,8 @@ class WriteCheck:
 
     def _loss(self, partition, old, new):
         """How a write has replaced what cannot be built again."""
+        if self._is_tonight(new) and self.mart.restate == "never":
+            return None  # Its inputs are not watched, and its window must move on.
         if gone := self.witness.expired_inputs(old):
             return f"was built again, though days that it read have left {gone}"
         if self._is_tonight(new) or self.mart.restate == "always":
@@ -370,7 +379,7 @@ class StatusCheck:
         if rows is None:
             if not listed and witness.due_dates(mart):
                 witness.fault(mart, WHOLE, "was due and has not been built, and status does not fail")
-        elif mart.kind != "view" and rows != witness.tables[mart.name]:
+        elif mart.kind != "view" and not witness.was_written_as_a_view(mart) and rows != witness.tables[mart.name]:
             witness.fault(mart, WHOLE, "has changed with no write")
         elif mart.is_partitioned:
             self._check_partitions(rows, listed)
@@ -397,6 +406,12 @@ class StatusCheck:
     def _may_be_rewritten(self, basis):
         witness = self.witness
         if any(witness.has_moved(basis, read) for read in basis.reading.reads):
+            return True
+        # A receipt of a parent's partitions cannot be compared with rows.
+        if any(
+            read.input in witness.were_partitioned and not witness.is_partitioned(read.input)
+            for read in basis.reads("dated")
+        ):
             return True
         # A killed run takes its hashes with it. A day that is too old to be hashed again cannot be shown to be the same.
         if basis.at < witness.killed_at and any(read.first < witness.recent for read in basis.reads("dated")):

@@ -421,7 +421,7 @@ class World:
         finally:
             self._is_writing.remove(key)
             if has_landed or self._has_landed(placed, stamp, increment):
-                receipts = increment.change.receipts if increment else {WHOLE: stamp}
+                receipts = _newest(increment.change.receipts) if increment else {WHOLE: stamp}
                 dates = {partition: each.run_date for partition, each in receipts.items()}
                 rows = [] if mart.kind == "view" else self._rows(self.bench.warehouse, [mart.name])[mart.name]
                 self.witness.wrote(mart, dates, rows, seen, self.asked, bool(increment and increment.drop_rows))
@@ -437,6 +437,12 @@ class World:
         return all(
             day in stored and stored[day].read_at == new.read_at for day, new in increment.change.receipts.items()
         )
+
+
+def _newest(receipts):
+    """A write that converts a ledger also stores the earlier receipts again. Its own are numbered one after another."""
+    last = max(each.read_at for each in receipts.values())
+    return {partition: each for partition, each in receipts.items() if each.read_at > last - len(receipts)}
 
 
 _WITH_VALUES = ("--date", "--from", "--to", "--select", "--target")

@@ -101,7 +101,8 @@ class Days:
         seen = self.changed_since(first, last, read_at)
         is_older = self.hashed_at is not None and self.hashed_at < read_at
         if now.rows == rows and (now.unhashed != unhashed or is_older):
-            return seen  # The two hashes are of different days, or a killed run has taken the newer look with it.
+            # The two hashes are of different days, or a killed run has taken the newer look with it. No day has grown.
+            return seen if seen is Change.REWRITTEN else Change.NONE
         return Change.REWRITTEN if now.rows <= rows or seen is Change.REWRITTEN else Change.GROWN
 
     def changed_since(self, first: int, last: int, version: int) -> Change:
