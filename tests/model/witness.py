@@ -346,6 +346,8 @@ class WriteCheck:
         is_named = asked.names(self.mart, partition, new.run_date)
         if is_named and self._builds_what_it_names:
             return True
+        if is_named and self.mart.restate == "never":  # With no digests, a resumed run goes by the times of writes.
+            return any(witness.written_at[read.input] > old.at for read in old.reading.reads)
         return any(witness.has_moved(old, read) for read in (old.reading.reads if is_named else old.reads("dated")))
 
     @property
