@@ -166,6 +166,8 @@ class Judge:
         for name, key, first, last, oldest, rows, hashed, unhashed in receipt.reads:
             node = self.renamed.get(name, name)
             if (found := self.reads.digests_for_a_receipt(node, key)) is None:
+                if not key and any(each.input == node for each in self.reads.all):  # It has become a lookup.
+                    yield node, first, last, Change.REWRITTEN
                 continue
             days, is_exact = found
             if days.is_written:  # It may have gone from days to months since.
