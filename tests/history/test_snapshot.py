@@ -40,7 +40,7 @@ def in_plain_python(seen):
 @pytest.mark.parametrize(
     ("bench", "days"),
     [
-        ("duckdb", 60),
+        pytest.param("duckdb", 60, marks=pytest.mark.slow),
         pytest.param("bigquery", 12, marks=pytest.mark.slow),
         pytest.param("bigquery", 60, marks=pytest.mark.long),
     ],

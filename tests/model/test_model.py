@@ -9,8 +9,8 @@ from tests.helpers import asked_seeds
 from tests.model.world import World
 
 SEEDS = [
-    *(("duckdb", seed) for seed in range(2)),
-    *(pytest.param("duckdb", seed, marks=pytest.mark.slow) for seed in range(2, 27)),
+    ("duckdb", 1),
+    *(pytest.param("duckdb", seed, marks=pytest.mark.slow) for seed in (0, *range(2, 27))),
     *(pytest.param("bigquery", seed, marks=pytest.mark.slow) for seed in range(3)),
     *(pytest.param("duckdb", seed, marks=pytest.mark.long) for seed in (*range(27, 100), 253, 292, 306, 331, 360)),
 ]

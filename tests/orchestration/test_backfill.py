@@ -14,6 +14,8 @@ from martflow.run.prepare import prepare_run
 from martflow.run.signals import Signals
 from tests.helpers import REPOSITORY, Folder, short
 
+pytestmark = pytest.mark.slow
+
 PARTITION = "mode: partition\npartition_by: day\n"
 MARTS = {
     "clean": ("SELECT * FROM raw.orders", ""),
@@ -70,7 +72,6 @@ def tables(folder):
     return {name: sorted(folder.rows(f"SELECT * FROM marts.{name}"), key=str) for name in MARTS}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_after_any_mix_of_runs_failures_and_reloads_a_backfill_equals_a_clean_build(folder, tmp_path, api, seed):
     rng, amounts, troubled = random.Random(seed), {}, set()
@@ -142,7 +143,6 @@ def test_a_failed_date_holds_back_what_builds_on_it_and_resume_does_the_rest(fol
     assert (again.code, again.json["runs"]) == (0, [])
 
 
-@pytest.mark.slow
 def test_a_mart_that_adds_to_its_own_rows_is_replayed_only_from_scratch(folder, api):
     folder.marts(
         sums="SELECT IFNULL((SELECT n FROM marts.sums), 0) + SUM(n) AS n FROM raw.orders WHERE day = @run_date AND id = 0"
@@ -162,7 +162,6 @@ def test_the_command_offered_for_a_hole_in_a_mart_that_adds_to_its_own_rows_fill
     assert folder.rows("SELECT n FROM marts.m") == [(6,)]
 
 
-@pytest.mark.slow
 def test_a_date_that_a_daily_run_adds_during_a_backfill_is_replayed_too(folder, tmp_path, api):
     load(with_marts(folder), dict.fromkeys(range(1, 4), 1))
     backfill(folder, 1, 2)
@@ -209,7 +208,6 @@ def planned(result, name):
     return next([int(day[-2:]) for day in each["dates"]] for each in result.json["plan"] if short(each["id"]) == name)
 
 
-@pytest.mark.slow
 def test_reloaded_days_are_validated_though_a_table_stands_between_and_waivers_hold(folder, api):
     suite = "date_column: day\nexpectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, max_value: 99}}]"
     only(folder, "clean", "latest").write({"expectations/raw/orders.yml": suite})

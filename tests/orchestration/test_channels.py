@@ -27,6 +27,8 @@ LINK = "http://127.0.0.1/runs/1"
 # In the server, every request of apprise goes to the receiver, with the host that it was meant for in its path.
 REDIRECT = """
 import pathlib, requests.adapters
+
+pytestmark = pytest.mark.slow
 send = requests.adapters.HTTPAdapter.send
 def redirected(self, request, **options):
     request.url = {url!r} + "/" + request.url.partition("://")[2]
@@ -129,7 +131,6 @@ def relayed(site, route):
     return message, page, "the key"
 
 
-@pytest.mark.slow
 def test_through_prefects_slack_and_pagerduty_blocks_text_stays_text(site):
     message, page, key = relayed(site, "cloud")
     assert message["attachments"][0]["text"] == (
@@ -140,7 +141,6 @@ def test_through_prefects_slack_and_pagerduty_blocks_text_stays_text(site):
     assert list(page["payload"]["custom_details"].values()) == [key]
 
 
-@pytest.mark.slow
 def test_on_cloud_a_crash_pages_with_the_runs_own_words(site):
     _, pager = set_up(site, "cloud")
     flow_id = request("POST", "/flows/", {"name": "build-marts"})["id"]
@@ -167,7 +167,6 @@ def test_left_to_itself_prefects_slack_block_lets_a_mention_through_and_escapes_
     assert receiver.requests[0].body["attachments"][0]["text"] == "<!channel> and &amp;lt;"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("route", ["server", "cloud, other addresses"])
 def test_through_a_webhook_the_json_is_exact_and_has_a_dedup_key(site, route):
     message, page, key = relayed(site, route)
@@ -182,7 +181,6 @@ def trials(site):
     return {name.split()[-1]: each for name, each in site.doctor(send_alerts=True).items() if "test alert" in name}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("route", ["server", "cloud", "cloud, other addresses"])
 def test_doctor_sends_a_test_through_all_four_automations_and_leaves_nothing(site, route):
     slack, pager = set_up(site, route)
@@ -199,7 +197,6 @@ def test_doctor_sends_a_test_through_all_four_automations_and_leaves_nothing(sit
     assert request("POST", "/events/filter", {"filter": {"event": {"prefix": [events.DEADLINE]}}})["total"] == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("route", "expected"),
     [
@@ -220,7 +217,6 @@ def test_doctor_notices_a_receiver_that_refuses(site, monkeypatch, route, expect
     assert "s3cret" not in str(found)
 
 
-@pytest.mark.slow
 def test_doctor_tells_an_event_that_was_lost_from_an_automation_that_did_not_fire(site, monkeypatch):
     monkeypatch.setattr(trial_alerts, "PATIENCE", 5)
     set_up(site, "server")

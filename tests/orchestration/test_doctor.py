@@ -14,6 +14,8 @@ from martflow.warehouse.stop import Stop, StoppedError
 from tests.loopback import Loopback
 from tests.orchestration.workspace import SETTINGS, as_cloud, cron, request
 
+pytestmark = pytest.mark.slow
+
 DAILY, WATCHDOG = "build-marts/daily", "watchdog/watchdog"
 GIT = [{"prefect.deployments.steps.git_clone": {"repository": "https://example.com/marts.git"}}]
 
@@ -90,7 +92,6 @@ def test_it_can_be_stopped(workspace):
         next(checks)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("deployment", "changes", "expected"),
     [
@@ -131,7 +132,6 @@ def test_a_daily_deployment_that_listen_starts_needs_no_schedule(workspace):
     assert workspace.doctor()[f"schedule {DAILY}"].status == "passed"
 
 
-@pytest.mark.slow
 def test_the_printed_crons_cover_deadlines_that_were_added_later(healthy):
     healthy.folder.marts(monthly="SELECT 1", late="SELECT 1").write(
         {"sql/monthly.yml": 'deadline: "09:20"\nrun_on: {day: 31}', "sql/late.yml": 'deadline: "23:50+1d"'}
@@ -157,7 +157,6 @@ def test_only_a_pool_with_workers_needs_one(workspace):
     assert workspace.pool("cloud-run-v2:push").deploy("daily").doctor()["worker of martflow"].status == "skipped"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "defaults", "changes", "expected"),
     [
@@ -198,7 +197,6 @@ def test_setup_mends_automations_that_are_doubled_out_of_date_or_left_over(healt
     assert healthy.failures() == {}
 
 
-@pytest.mark.slow
 def test_setup_mends_a_block_that_cloud_does_not_run(healthy, receiver):
     with as_cloud():
         failure = healthy.failures()["block martflow-slack"]
@@ -221,7 +219,6 @@ def paste(command, root):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.slow
 def test_the_printed_commands_work_as_pasted(workspace, receiver):
     root, file = workspace.folder.root, workspace.with_prefect_yaml()
     workspace.set_up(SLACK_URL=receiver.url)

@@ -10,6 +10,8 @@ from martflow.run.increment_task import IncrementTask
 from tests.helpers import short
 from tests.orchestration.nights import DAILY, PARTITION, load, march
 
+pytestmark = pytest.mark.slow
+
 POSITIVE = "expectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, min_value: 0}}]"
 RANGE = {"first_date": "2025-03-01", "last_date": "2025-03-04", "select": ["raw.s+"]}
 

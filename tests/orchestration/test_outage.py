@@ -15,6 +15,8 @@ from martflow.orchestration.shield import shielded
 from martflow.warehouse.stop import Stop
 from tests.helpers import Folder, eventually, finish
 
+pytestmark = pytest.mark.slow
+
 SUITE = "expectations: [{type: expect_table_row_count_to_be_between, kwargs: {min_value: 1}}]"
 
 
@@ -28,7 +30,6 @@ def waiting(folder, url):
     return process
 
 
-@pytest.mark.slow
 def test_every_mart_builds_and_the_command_ends_as_usual_however_the_api_is_down(tmp_path, api):
     with ExitStack() as stack:
         runs = {}

@@ -16,6 +16,8 @@ from martflow.run.prepare import prepare_run
 from martflow.warehouse.stop import Stop
 from tests.helpers import DAY, finish
 
+pytestmark = pytest.mark.slow
+
 POSITIVE = "expectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, min_value: 0}}]\n"
 
 
@@ -33,7 +35,6 @@ def resume_command(result):
     return shlex.split(result.stderr.partition("To go on from here: martflow ")[2].splitlines()[0])
 
 
-@pytest.mark.slow
 def test_resume_redoes_what_failed_was_edited_or_is_older_than_a_parent_and_what_is_below(chain, api):
     chain.write({"expectations/marts/b.yml": POSITIVE}).marts(b="SELECT nothing FROM marts.a").run()
     resumed = chain.marts(b="FROM marts.a").run("--resume")
@@ -164,7 +165,6 @@ def kill_and_resume(folder, seeds):
         assert state(folder) == after
 
 
-@pytest.mark.slow
 def test_a_killed_run_leaves_whole_tables_and_resumes_to_the_same_end(folder, api):
     kill_and_resume(folder, range(int(os.environ.get("MARTFLOW_KILL_MOMENTS", "3"))))
 

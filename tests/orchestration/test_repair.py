@@ -9,6 +9,8 @@ from martflow.flows import backfill
 from tests.driver import Site
 from tests.planning.stored import PARTITION, march
 
+pytestmark = pytest.mark.slow
+
 DAILY = "SELECT day, n FROM raw.s WHERE day = @run_date"
 
 
@@ -80,7 +82,6 @@ def test_the_record_keeps_the_commit_and_who_started_a_run_and_gave_a_waiver(fol
     assert folder.rows("SELECT waived_by FROM martflow.node_outcomes WHERE status = 'waived'") == [("on-call",)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
 def test_on_bigquery_status_runs_as_many_jobs_for_any_number_of_marts_and_a_dry_run_has_bytes(bench):
     site, jobs = Site(bench).load("s", [(march(1), 0, 1)]), []

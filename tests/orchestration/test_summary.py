@@ -8,6 +8,8 @@ import pytest
 
 from tests.orchestration.nights import DAILY, PARTITION, commands_in, load, march
 
+pytestmark = pytest.mark.slow
+
 POSITIVE = "expectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, min_value: 0}}]"
 TOTAL = (
     "SELECT day, n + IFNULL((SELECT n FROM marts.total WHERE day = @run_date - 1), 0) AS n "
@@ -94,7 +96,6 @@ def test_the_first_command_after_a_mistyped_date_forgets_it(folder, api, asked):
     assert folder.rows("SELECT day FROM marts.report UNION DISTINCT SELECT day FROM marts.merged") == [("2025-03-02",)]
 
 
-@pytest.mark.slow
 def test_the_alert_of_a_mistyped_date_has_the_command_that_forgets_it(nights):
     with_marts_of_one_date(nights.folder)
     nights.night(1)

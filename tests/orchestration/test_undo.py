@@ -2,8 +2,12 @@
 
 import shlex
 
+import pytest
+
 from tests.helpers import REPOSITORY
 from tests.orchestration.nights import DAILY, PARTITION, load, march
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_deployment_undoes_a_backfill_once_and_the_record_has_it(nights):
