@@ -26,6 +26,8 @@ from tests.helpers import DAY, eventually
 from tests.loopback import Loopback
 from tests.orchestration.workspace import SETTINGS, request
 
+pytestmark = pytest.mark.slow
+
 NASTY = ["it's", '"so"', "a`b```c", "<!here> &amp;", "$(x) \\n", "売上", "true", "12", "null", "a=b", "two\nlines"]
 
 

@@ -14,6 +14,8 @@ from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.helpers import finish
 
+pytestmark = pytest.mark.slow
+
 POSITIVE = "expectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, min_value: 0}}]\n"
 
 

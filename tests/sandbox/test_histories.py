@@ -2,6 +2,8 @@
 
 from unittest import mock
 
+import pytest
+
 from martflow.warehouse.duckdb.syntax import qualified
 from martflow.warehouse.stop import Stop
 from tests.driver import Killed
@@ -9,6 +11,8 @@ from tests.helpers import on_duckdb
 from tests.model.stories import DAILY, RUNNING, TALLY, load, nights
 from tests.planning.stored import PARTITION, march
 from tests.sandbox.test_building import LATEST, PLAIN, dev, numbers, said, times_ten
+
+pytestmark = pytest.mark.slow
 
 
 @on_duckdb
