@@ -84,12 +84,9 @@ class Undo:
         source = self._source(mart, kept)
         earlier = [each for each in clones if each.version < kept.version]
         undone = Undone(node, kept, self._count(source), earlier=earlier)
-        # What a killed undo has left of the table says less than the clone that it made first.
-        present = (
-            self._source(mart, last)
-            if unfinished
-            else info and Source(table, info, ledger.history if ledger else History())
-        )
+        present = Source(table, info, ledger.history) if info and ledger else None
+        if unfinished:  # What it has left of the table says less than the clone that it made first.
+            present = self._source(mart, last)
         if not (self.dry_run or unfinished):
             keep(self._warehouse, mart, self.run_id, self._stop)
             doubt_readers(self.stored, node, kept.version)
