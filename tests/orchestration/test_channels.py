@@ -21,14 +21,14 @@ from tests.helpers import eventually
 from tests.loopback import Loopback
 from tests.orchestration.workspace import SLACK, Workspace, as_cloud, request
 
+pytestmark = pytest.mark.slow
+
 NASTY = '<!channel> <@U1> <http://evil|click> !here> a&b &gt; *bold* _x_ ``` "it\'s" 100%20 {{url}} 売上\n\\1 end'
 ELSEWHERE = "http://127.0.0.1/hook"
 LINK = "http://127.0.0.1/runs/1"
 # In the server, every request of apprise goes to the receiver, with the host that it was meant for in its path.
 REDIRECT = """
 import pathlib, requests.adapters
-
-pytestmark = pytest.mark.slow
 send = requests.adapters.HTTPAdapter.send
 def redirected(self, request, **options):
     request.url = {url!r} + "/" + request.url.partition("://")[2]
