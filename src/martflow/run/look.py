@@ -11,10 +11,12 @@ from martflow.state.digests import NEVER, NO_DAY, Day, Days, Found, Sighting, Wa
 from martflow.state.receipts import version_after
 from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.scans import EVERY_DAY, Ranges, Scan, ranges_of
+from martflow.warehouse.stored_json import Natural
 
 _KEPT_DAYS = 14
 """How long a watch outlives the SQL that wanted it, for the sake of the receipts that name it."""
-_StoredSeries = tuple[str, str, tuple[str, ...], int, int, int, list[tuple[int, int, int | None, int, int]]]
+_StoredDay = tuple[Natural, Natural, Natural | None, Natural, Natural]
+_StoredSeries = tuple[str, str, tuple[str, ...], int, int, int, list[_StoredDay]]
 StoredLook = tuple[str | None, int, int, int, list[tuple[int, str]], list[_StoredSeries]]
 
 

@@ -48,7 +48,7 @@ def _has_its_day(work: Work) -> ProbeResult | None:
         if found is None or day <= _REGULAR_DAYS:
             continue
         dated = f"{watch.column} dated {date.fromordinal(day)} or later"
-        if found[0].digest(day, NEVER).rows:
+        if found[0].rows(day, NEVER):
             result = ProbeResult(True, f"it has a row with {dated}.")
         elif _has_come_daily(found[0], day):
             advice = "If it can have days without rows, give it `ready: exists` in sql/_sources.yml."
@@ -58,4 +58,4 @@ def _has_its_day(work: Work) -> ProbeResult | None:
 
 def _has_come_daily(days: Days, day: int) -> bool:
     before = range(max(days.oldest, day - _REGULAR_DAYS), day)
-    return bool(before) and all(days.digest(each, each).rows for each in before)
+    return bool(before) and all(days.rows(each, each) for each in before)

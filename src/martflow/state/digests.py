@@ -3,8 +3,9 @@
 Days are numbered here as `date.toordinal` numbers them, since years of them are compared for each of many marts.
 """
 
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from enum import IntEnum
@@ -18,6 +19,7 @@ HASHES = 2**40
 NO_DAY = 0
 """Before every day. All the rows of a lookup count as its rows."""
 NEVER = date.max.toordinal() + 1
+_UNHASHED = -1
 # An earlier day, such as 0001-01-01, stands for "unknown", and never leaves a table.
 _EARLIEST_REAL_DAY = date(1971, 1, 1).toordinal()
 
@@ -36,11 +38,8 @@ class Watch(NamedTuple):
         return f"{self.column}|{self.form}|{digest(self.hashed)[:6]}"
 
 
-class Digest(NamedTuple):
-    rows: int
-    hash: int
-    unhashed: int
-    """How many of the rows were only counted."""
+Digest = tuple[int, int, int]
+"""The count of some rows, the sum of their hashes, and how many of them were only counted."""
 
 
 class Day(NamedTuple):
@@ -62,6 +61,43 @@ Found = Mapping[int, tuple[int, int | None]]
 """The count and the hash of each day that a look has read."""
 
 
+class ByDay(Mapping[int, Day]):
+    """In columns, which take a fifth of the memory of a dict. Each lists the days in order."""
+
+    def __init__(
+        self,
+        days: Iterable[int],
+        rows: Iterable[int],
+        hashes: Iterable[int],
+        changed_at: Iterable[int],
+        rewritten_at: Iterable[int],
+    ) -> None:
+        """Where the rows were only counted, the hash is _UNHASHED."""
+        self.days, self.rows, self.hashes = array("q", days), array("q", rows), array("q", hashes)
+        self.changed_at, self.rewritten_at = array("q", changed_at), array("q", rewritten_at)
+
+    @classmethod
+    def of(cls, by_day: Mapping[int, Day]) -> "ByDay":
+        if isinstance(by_day, cls):
+            return by_day
+        days = sorted(by_day)
+        rows, hashes, changed_at, rewritten_at = zip(*map(by_day.__getitem__, days), strict=True) if days else [()] * 4
+        return cls(days, rows, (_UNHASHED if each is None else each for each in hashes), changed_at, rewritten_at)
+
+    def __getitem__(self, day: int) -> Day:
+        at = bisect_left(self.days, day)
+        if at == len(self.days) or self.days[at] != day:
+            raise KeyError(day)
+        hashed = None if self.hashes[at] == _UNHASHED else self.hashes[at]
+        return Day(self.rows[at], hashed, self.changed_at[at], self.rewritten_at[at])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.days)
+
+    def __len__(self) -> int:
+        return len(self.days)
+
+
 @dataclass(frozen=True)
 class Days:
     """The digest of each day of one input."""
@@ -77,38 +113,37 @@ class Days:
     """Where a look has only counted: the version of the earlier look whose hashes it has kept."""
 
     def digest(self, first: int, last: int) -> Digest:
-        if first == last:
-            rows, hashed, _, _ = self.by_day.get(first, _EMPTY) if first >= self.oldest else _EMPTY
-            return Digest(rows, 0, rows) if hashed is None else Digest(rows, hashed, 0)
         start, end = self._slice(first, last)
-        rows_so_far, hashes, unhashed = self._sums
-        hashed = (hashes[end] - hashes[start]) % HASHES
-        return Digest(rows_so_far[end] - rows_so_far[start], hashed, unhashed[end] - unhashed[start])
+        rows, hashes, unhashed = self._sums
+        return rows[end] - rows[start], (hashes[end] - hashes[start]) % HASHES, unhashed[end] - unhashed[start]
+
+    def rows(self, first: int, last: int) -> int:
+        return self.digest(first, last)[0]
 
     def first_with_rows(self, first: int, last: int) -> int:
         start, end = self._slice(first, last)
-        days = (self._sorted[index] for index in range(start, end))
-        return next((day for day in days if self.by_day[day].rows and day >= _EARLIEST_REAL_DAY), NO_DAY)
+        days, rows = self._columns.days, self._columns.rows
+        return next((days[at] for at in range(start, end) if rows[at] and days[at] >= _EARLIEST_REAL_DAY), NO_DAY)
 
-    def compared_to(self, earlier: tuple[int, int, int], first: int, last: int, read_at: int) -> Change:
+    def compared_to(self, earlier: Digest, first: int, last: int, read_at: int) -> Change:
         """How these days differ from an earlier digest of them."""
         now = self.digest(first, last)
         if now == earlier:
             return Change.NONE
         if self.is_written:
             return Change.GROWN
-        rows, _, unhashed = earlier
+        (rows, _, unhashed), (rows_now, _, unhashed_now) = earlier, now
         seen = self.changed_since(first, last, read_at)
         is_older = self.hashed_at is not None and self.hashed_at < read_at
-        if now.rows == rows and (now.unhashed != unhashed or is_older):
+        if rows_now == rows and (unhashed_now != unhashed or is_older):
             # The two hashes are of different days, or a killed run has taken the newer look with it. No day has grown.
             return seen if seen is Change.REWRITTEN else Change.NONE
-        return Change.REWRITTEN if now.rows <= rows or seen is Change.REWRITTEN else Change.GROWN
+        return Change.REWRITTEN if rows_now <= rows or seen is Change.REWRITTEN else Change.GROWN
 
     def changed_since(self, first: int, last: int, version: int) -> Change:
         """By the times of the looks alone, for a reader whose digest is missing or no longer comparable."""
         start, end = self._slice(first, last)
-        changed, rewritten = self._times
+        changed, rewritten = self._columns.changed_at, self._columns.rewritten_at
         if max(changed[start:end], default=0) <= version:
             return Change.NONE
         return Change.REWRITTEN if max(rewritten[start:end]) > version else Change.GROWN
@@ -118,26 +153,23 @@ class Days:
         return self.began <= last and max(first, self.began) < self.oldest
 
     def _slice(self, first: int, last: int) -> tuple[int, int]:
-        start = bisect_left(self._sorted, max(first, self.oldest))
-        return start, max(start, bisect_right(self._sorted, last))
+        days = self._columns.days
+        start = bisect_left(days, first if first > self.oldest else self.oldest)
+        return start, bisect_right(days, last, start)
 
     @cached_property
-    def _sorted(self) -> list[int]:
-        return sorted(self.by_day)
+    def _columns(self) -> ByDay:
+        return ByDay.of(self.by_day)
 
     @cached_property
-    def _sums(self) -> tuple[list[int], list[int], list[int]]:
-        days = [self.by_day[day] for day in self._sorted]
-        return (
-            list(accumulate((each.rows for each in days), initial=0)),
-            list(accumulate((each.hash or 0 for each in days), initial=0)),
-            list(accumulate((each.rows if each.hash is None else 0 for each in days), initial=0)),
-        )
+    def _sums(self) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+        rows, hashes = self._columns.rows, self._columns.hashes
+        unhashed = [count if hashed == _UNHASHED else 0 for count, hashed in zip(rows, hashes, strict=True)]
+        return _running(rows), _running(0 if each == _UNHASHED else each for each in hashes), _running(unhashed)
 
-    @cached_property
-    def _times(self) -> tuple[list[int], list[int]]:
-        days = [self.by_day[day] for day in self._sorted]
-        return [each.changed_at for each in days], [each.rewritten_at for each in days]
+
+def _running(values: Iterable[int]) -> Sequence[int]:
+    return array("q", accumulate(values, initial=0))
 
 
 _EMPTY = Day()

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import date
-from functools import cache, cached_property
+from functools import cached_property
 
 from martflow.state.digests import Change
 from martflow.state.ledgers import Judge
@@ -19,7 +19,7 @@ _NEVER_BUILT = (Mark.ACCEPTED, 0)
 class Holds:
     def __init__(self, judge: Judge) -> None:
         self._judge, self._mart, self._receipts = judge, judge.mart, judge.receipts
-        self._of_built_dates = cache(self._find_all)
+        self._found: dict[Asker, dict[date, Held]] = {}
 
     def of(self, partition: date, asker: Asker) -> Held | None:
         """Why a partition must be left as it is, if it must."""
@@ -42,9 +42,11 @@ class Holds:
             return Held(Hold.OWN_ROWS)
         return next((held for day, held in holds.items() if day != partition), None)
 
-    def _find_all(self, asker: Asker) -> dict[date, Held]:
-        holds = {day: self._on_its_own(day, asker) for day in self._receipts}
-        return {day: held for day, held in holds.items() if held}
+    def _of_built_dates(self, asker: Asker) -> dict[date, Held]:
+        if asker not in self._found:
+            holds = {day: self._on_its_own(day, asker) for day in self._receipts}
+            self._found[asker] = {day: held for day, held in holds.items() if held}
+        return self._found[asker]
 
     def _on_its_own(self, partition: date, asker: Asker) -> Held | None:
         receipt = self._receipts.get(partition)

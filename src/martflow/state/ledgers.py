@@ -1,11 +1,12 @@
 """The verdict on each partition of an incremental mart. Nothing else decides whether one is current."""
 
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from functools import cached_property
 
 from martflow.modes.grain import DAYS
-from martflow.state.digests import HASHES, NEVER, NO_DAY, Change, Day, Days
+from martflow.state.digests import HASHES, NEVER, NO_DAY, ByDay, Change, Days
 from martflow.state.facts import Facts
 from martflow.state.partition_reads import DaysRead, PartitionReads
 from martflow.state.partitions import first_due, oldest_kept, owner_of, partitions_between, window_of
@@ -21,12 +22,14 @@ class Judge:
         project = facts.inputs.project
         self.facts, self.state_of, self.node, self.history = facts, state_of, node, history
         self.mart, self.receipts = project.marts[node], history.receipts
-        self.reads = PartitionReads(facts, node, self._partitions_of)
+        judge = weakref.proxy(self)  # Without a cycle, years of receipts are freed as soon as they have been judged.
+        self.reads = PartitionReads(facts, node, lambda each: judge.days if each == node else state_of(each).days)
         self.renamed = facts.inputs.renamed
         self._definition = facts.definitions.in_the_files(node)
         self._has_one_owner = self.mart.settings.partition_window == (0, 0) and self.mart.mode.grain is DAYS
         self.unsettled, self.on_older_sql = list[int](), list[int]()
         """As in `MartState`. They grow as `verdicts` are made, since a mart may depend on its own earlier dates."""
+        self._settled: dict[tuple[str, str], Days | None] = {}
         self._own = MartState(unsettled=self.unsettled, on_older_sql=self.on_older_sql)
 
     @cached_property
@@ -55,8 +58,8 @@ class Judge:
     @cached_property
     def days(self) -> Days:
         """Its partitions, as its readers see them."""
-        by_day = {partition.toordinal(): _as_a_day(each) for partition, each in self.receipts.items()}
-        first_written = next((day for day, each in by_day.items() if each.changed_at), NO_DAY)
+        by_day = _as_days(self.receipts)
+        first_written = next((day for day, at in zip(by_day.days, by_day.changed_at, strict=True) if at), NO_DAY)
         oldest = max(first_written, oldest_kept(self.mart, self.through).toordinal())
         began = self._partitions[0].toordinal() if self._partitions else NEVER
         return Days(by_day, oldest, began, is_written=True)
@@ -112,10 +115,10 @@ class Judge:
     def _judge(self, partition: date, receipt: Receipt | None) -> Verdict | None:
         if receipt is None or partition in self.history.gone:
             return Verdict(self.owner(partition) or partition, State.MISSING)
+        if self._has_one_owner and self._is_untouched(receipt):
+            return None
         is_redefined = receipt.definition not in ("", self._definition) or receipt.mark == Mark.REDEFINED
         changes, waits_for, older = self._changes(partition, receipt)
-        if not (changes or waits_for or older or is_redefined or receipt.mark) and self._has_one_owner:
-            return None
         owner = self.owner(partition) or partition
         state, cause = self._state(receipt, changes, waits_for)
         if owner > receipt.run_date and not is_redefined and self._can_move_on(partition, receipt):
@@ -124,6 +127,28 @@ class Judge:
         keeps_old_keys = keeps_old_keys and receipt.definition == self._definition
         verdict = Verdict(owner, state, cause, waits_for, is_redefined, older, keeps_old_keys)
         return None if verdict == Verdict(owner) else verdict
+
+    def _is_untouched(self, receipt: Receipt) -> bool:
+        """A quick answer for nearly every partition of a long history: all is exactly as its receipt says."""
+        if receipt.mark or receipt.definition != self._definition or receipt.reads is None:
+            return False
+        for name, key, first, last, oldest, rows, hashed, unhashed in receipt.reads:
+            if (name, key) not in self._settled:
+                self._settled[name, key] = self._settled_days(self.renamed.get(name, name), key)
+            days = self._settled[name, key]
+            if days is None or NO_DAY < oldest < days.oldest or days.digest(first, last) != (rows, hashed, unhashed):
+                return False
+        return True
+
+    def _settled_days(self, node: str, key: str) -> Days | None:
+        """Of another input, if none of its days is out of date, and a receipt's digest can be compared with them."""
+        theirs = self._input_state(node)
+        if node == self.node or theirs.unsettled or theirs.on_older_sql or theirs.about_to_change:
+            return None
+        days, is_exact = self.reads.digests(node, key) or (None, False)
+        if days is None or (days.is_written and self.facts.inputs.project.marts[node].mode.grain is not DAYS):
+            return None
+        return days if is_exact else None
 
     def _state(self, receipt: Receipt, changes: dict[Change, str], waits_for: str | None) -> tuple[State, str | None]:
         if Change.GROWN in changes:
@@ -255,12 +280,15 @@ class Judge:
     def _input_state(self, node: str) -> MartState:
         return self._own if node == self.node else self.state_of(node)
 
-    def _partitions_of(self, node: str) -> Days | None:
-        return self.days if node == self.node else self.state_of(node).days
 
-
-def _as_a_day(receipt: Receipt) -> Day:
+def _as_days(receipts: Mapping[date, Receipt]) -> ByDay:
     """A partition counts as one row, whose hash is its last write. An empty one is as good as none."""
-    if receipt.rows == 0:
-        return Day(changed_at=receipt.changed_at)
-    return Day(1, receipt.changed_at % HASHES, receipt.changed_at)
+    partitions = sorted(receipts)
+    written = [receipts[each] for each in partitions]
+    return ByDay(
+        days=map(date.toordinal, partitions),
+        rows=[each.rows != 0 for each in written],
+        hashes=[0 if each.rows == 0 else each.changed_at % HASHES for each in written],
+        changed_at=[each.changed_at for each in written],
+        rewritten_at=[0] * len(written),
+    )

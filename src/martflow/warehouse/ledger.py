@@ -23,11 +23,11 @@ from martflow.state.receipts import UNTIMED, Beginning, Entry, History, Receipt
 from martflow.warehouse.formats import EarlierRows, receipts_by_partition
 from martflow.warehouse.protocol import LEDGER_FIELDS, LedgerChange, Query, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
-from martflow.warehouse.stored_json import read_json
+from martflow.warehouse.stored_json import Natural, read_json
 
 _Row = tuple[Any, ...]
 _Ordinal = Annotated[int, Field(ge=1, le=date.max.toordinal())]
-_StoredReceipt = tuple[_Ordinal, int, int, str, int | None, list[Entry] | None, list[Entry] | None, int, str, str]
+_StoredReceipt = tuple[_Ordinal, int, Natural, str, int | None, list[Entry] | None, list[Entry] | None, int, str, str]
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Reads the JSON that martflow has stored, which a person or a fault may have damaged since."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 T = TypeVar("T")
+Natural = Annotated[int, Field(ge=0, lt=2**53)]
+"""A count, a hash or a version. Sums of many still fit into 64 bits."""
 
 
 @cache
