@@ -84,7 +84,7 @@ class Driven:
                     self._run_tasks(run)
                 else:
                     run.standing = standing_of(run.stored, run.selected)
-            self.summary = Summary.of(run)
+            self.summary = Summary.of(run).in_full()
         except Killed:
             pass
 

@@ -10,7 +10,7 @@ from prefect.server.events.storage import database
 from martflow.orchestration.server.process import _write_events_in_bulk
 from martflow.project.settings import Target
 from martflow.warehouse.bigquery.api import make_client
-from martflow.warehouse.bigquery.policies import was_filtered
+from martflow.warehouse.bigquery.jobs import was_filtered
 from tests.helpers import REPOSITORY
 from tests.loopback import Loopback
 

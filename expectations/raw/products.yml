@@ -1,5 +1,6 @@
 # A suite on a source runs once the source is ready, and guards every mart that reads it.
 owner: merchandising
+samples: true  # A product is nobody's secret, so alerts may quote its failing values.
 expectations:
   - type: expect_column_values_to_be_unique
     kwargs: {column: sku}

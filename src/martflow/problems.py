@@ -1,10 +1,9 @@
 """Mistakes in a user's files, and the words that describe them."""
 
 import difflib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 
 def readable(text: str) -> str:
@@ -59,11 +58,24 @@ class InvalidFileError(Exception):
         return cls(Problem(location, message))
 
 
+class Quote(NamedTuple):
+    """The part of an error that can hold values of the data."""
+
+    text: str
+    instead: str | None
+    """Other words for it. None for a warehouse's own message, of which only the kind may be told."""
+    kept_in: str
+    """Where a person can read such a message."""
+
+
 class WarehouseError(Exception):
     """A warehouse refused or failed, or martflow will not write to it. The message is for the user."""
 
     may_pass = False
     """The same request may succeed later, as after an outage."""
+    is_denial = False
+    """The account lacks a permission."""
+    quote: Quote | None = None
 
     def __init__(self, message: str, at: Location | None = None) -> None:
         super().__init__(f"{at}: {message}" if at else message)
@@ -72,6 +84,10 @@ class WarehouseError(Exception):
     @classmethod
     def of(cls, first: Problem, *others: Problem) -> Self:
         return cls("\n".join([first.message, *map(str, others)]), first.location)
+
+    def quoting(self, text: str, instead: str | None = None, kept_in: str = "on a terminal") -> Self:
+        self.quote = Quote(text, instead, kept_in)
+        return self
 
     def problem(self, otherwise: Location) -> Problem:
         return Problem(self.at or otherwise, self.message)
@@ -116,8 +132,3 @@ def cut(text: str, most: int) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
-
-
-def without_values(message: str) -> str:
-    """A warehouse's error can quote the value that it choked on."""
-    return re.sub(r"""['"].*['"]|(?<=: ).+""", "(samples are off)", message, count=1)

@@ -71,8 +71,15 @@ def keep_the_layout_of_a_cloned_table(original, tree, project, dataset):
     if not (clone := tree.args.get("clone")):
         return original(tree, project, dataset)
     source = tables.load(*names.reference(clone.this, project, dataset)).model_dump(by_alias=True, exclude_none=True)
-    kept = ("schema", "timePartitioning", "rangePartitioning", "clustering", "requirePartitionFilter")
-    return {key: source[key] for key in kept if key in source} | original(tree, project, dataset)
+    lost = (
+        *tables.defaults("", "", "").dump(),
+        *tables.DERIVED[1:],
+        "etag",
+        "labels",
+        "expirationTime",
+        "cloneDefinition",
+    )
+    return {key: value for key, value in source.items() if key not in lost} | original(tree, project, dataset)
 
 
 # It asks a view's definition for a partition filter, and knows no ranges. The stand-in has this rule.

@@ -9,6 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 import duckdb
+import governance
 import modifications
 from local_bigquery import app
 from local_bigquery.catalog import metadata, tables
@@ -102,3 +103,4 @@ def forget_everything():
     for kept in (_results, _jobs, _resources):
         kept.clear()
     modifications.forget()
+    governance.forget()

@@ -8,12 +8,14 @@ from tests.strict.refusal import RefusalError
 _VIEWER = {"datasets.get", "tables.get", "tables.getData", "tables.getIamPolicy", "tables.list", "routines.get"}
 _EDITOR = _VIEWER | {"datasets.create", "tables.create", "tables.delete", "tables.update", "tables.updateData"}
 _EDITOR |= {"routines.create", "routines.update", "routines.delete"}
+_OWNER = _EDITOR | {"datasets.delete", "datasets.update", "tables.setIamPolicy", "tables.setCategory"}
+_OWNER |= {f"rowAccessPolicies.{each}" for each in ("list", "create", "update", "delete", "setIamPolicy")}
 # The permissions of each role that bear on datasets, tables and jobs, from docs/access-control.
 ROLES = {
     "jobUser": {"jobs.create"},
     "dataViewer": _VIEWER,
     "dataEditor": _EDITOR,
-    "dataOwner": _EDITOR | {"datasets.delete", "datasets.update", "rowAccessPolicies.list", "tables.setIamPolicy"},
+    "dataOwner": _OWNER,
 }
 
 
@@ -47,6 +49,9 @@ class Access:
             production: documented("production's", "sandboxes"),
             own: documented("the billing project", "sandboxes") | documented("the sandbox's", "sandboxes"),
         }
+
+    def as_an_owner(self):
+        self.grants["*"] = self.grants["*"] | documented("the dataset of a mart with")
 
     def created(self, project, dataset):
         self.grants.setdefault(f"{project}.{dataset}", set()).add("datasets.delete")

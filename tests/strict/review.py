@@ -5,6 +5,7 @@ from functools import cache
 from itertools import accumulate
 
 from tests.strict import rules, zeta
+from tests.strict.governance import policy_statement
 from tests.strict.refusal import RefusalError
 from tests.strict.statements import DML, find, split
 
@@ -14,6 +15,7 @@ _CALL = re.compile(r"((?:`[^`]*`|[\w-]+)(?:\.(?:`[^`]*`|\w+))*)\(")
 class Review:
     def __init__(self, stand_in, project, job):
         self._stand_in, self._access, self._project = stand_in, stand_in.access, project
+        self._governance = stand_in.governance
         self._query = job["configuration"]["query"]
         self._is_dry = job["configuration"].get("dryRun", False)
         self._script = zeta.Script(self._query.get("queryParameters", ()))
@@ -40,14 +42,18 @@ class Review:
         if not self._is_dry:
             self._stand_in.fail_if_asked(statement)
         rules.parameters(statement)
+        rules.recursion(statement)
+        if policy := policy_statement(statement.code):
+            self._row_policy(statement, *policy)
+            return
         sql, variables = statement.sql, None
         if statement.verb == "DECLARE":
             sql, variables = _as_query(statement.code)
         if statement.path:
             statement.target = self._name(statement.path)
             self._locate(statement.target)
-        if source := re.search(r"^CREATE TABLE \S+ CLONE (\S+)", statement.code):
-            self._clone(statement, self._name(source[1].replace("`", "")))
+        if source := re.search(r"^CREATE TABLE \S+ (CLONE|COPY) (\S+)", statement.code):
+            self._clone(statement, self._name(source[2].replace("`", "")), is_a_copy=source[1] == "COPY")
             return
         sql = self._with_routines(sql, statement)
         paths = zeta.table_paths(sql) if statement.verb not in ("DROP", "ALTER", "BEGIN", "COMMIT", "ROLLBACK") else []
@@ -66,14 +72,28 @@ class Review:
             self._script.define(analysed)
         elif statement.noun == "ROUTINE":
             self._access.require("routines.create", *statement.target[:2])
+            if not self._is_dry:
+                self._governance.note_update(statement.target)
         elif statement.verb in DML:
             self._access.require("tables.updateData", *statement.target)
+            self._governance.require_all_rows(statement.target)
             self._count_update(statement.target, is_dml=True)
         elif statement.target:
             self._define(statement)
         elif statement.verb == "SELECT":
             self._select(statement)
         self._stand_in.rate.spend(0 if self._is_dry else 1)
+
+    def _row_policy(self, statement, path, condition):
+        name = self._name(path)
+        statement.verb, statement.noun, statement.target = statement.code.split()[0], "POLICY", name
+        self._locate(name)
+        for permission in ("create" if condition else "delete", "setIamPolicy"):
+            self._access.require(f"rowAccessPolicies.{permission}", *name)
+        zeta.table_paths(statement.sql)  # For its syntax.
+        if condition:
+            fields = self._existing(name)["schema"]["fields"]
+            self._script.analyse(f"SELECT 1 FROM d.t WHERE {condition}", {("d", "t"): (name, fields)})
 
     def _with_routines(self, sql, statement):
         """A call of a scalar one goes by a plain name, and that of a table function becomes a row of its columns."""
@@ -156,10 +176,23 @@ class Review:
         self._locate(name)
         self._access.require("tables.updateData", *name)
         if table := self._table(name):
+            self._governance.require_all_rows(name)
+            self._count_partitions(statement, table)
             if self._query.get("writeDisposition") == "WRITE_TRUNCATE_DATA":
                 rules.kept_schema(statement, table)
             rules.table(table | {"schema": {"fields": statement.columns}})
         self._count_update(name)
+
+    def _count_partitions(self, statement, table):
+        """It takes running the query, so only a test that asks for it has this rule."""
+        if not (self._stand_in.counts_partitions and (by_time := table.get("timePartitioning"))) or self._is_dry:
+            return
+        query = re.sub(r"^CREATE .*?\) AS ", "", statement.code)
+        sql = f"SELECT COUNT(DISTINCT DATE_TRUNC(DATE({by_time['field']}), {by_time['type']})) FROM ({query})"
+        count = next(iter(self._stand_in.admin(self.default_project).query(sql).result()))[0]
+        if count > rules.MOST_PARTITIONS_IN_A_JOB:
+            message = f"Too many partitions produced by query, allowed 4000, query produces at least {count} partitions"
+            raise RefusalError("partition count", message, "invalidQuery")
 
     def _define(self, statement):
         name = statement.target
@@ -177,18 +210,20 @@ class Review:
                 )
             self._access.require("tables.delete" if statement.verb == "DROP" else "tables.update", *name)
             self._count_update(name)
-            if re.search("(DROP|RENAME) COLUMN", statement.code) and self._has_row_policies(name):
+            rules.altered_columns(statement, table)
+            if re.search("(DROP|RENAME) COLUMN", statement.code) and self._governance.row_policies(name):
                 raise RefusalError("altered columns", f"{name[2]} has row access policies, so its columns must stay.")
             if renamed := re.search(r"RENAME TO `?([^`]+)", statement.code, re.IGNORECASE):
                 self._tables[*name[:2], renamed[1]] = table
             if renamed or statement.verb == "DROP":
                 self._tables[name] = None
 
-    def _has_row_policies(self, name):
-        policies = self._stand_in.emulator.get(*name[:2], "tables", name[2], "rowAccessPolicies")
-        return bool(policies and policies.get("rowAccessPolicies"))
+    def _depth(self, name):
+        """How many clones lead to it."""
+        base = (self._table(name) or {}).get("cloneDefinition", {}).get("baseTableReference")
+        return 1 + self._depth((base["projectId"], base["datasetId"], base["tableId"])) if base else 0
 
-    def _clone(self, statement, source):
+    def _clone(self, statement, source, is_a_copy):
         """It is free, and needs no partition filter."""
         name = statement.target
         zeta.table_paths(statement.sql)  # For its syntax.
@@ -199,8 +234,12 @@ class Review:
             self._access.require(permission, *name[:2])
         if self._existing(source)["type"] != "TABLE":
             raise RefusalError("clone", f"{source[2]} is not a table, so it cannot be cloned.")
-        if self._has_row_policies(source):
+        if self._governance.row_policies(source):
             self._access.require("rowAccessPolicies.list", *source, rule="cloned policies")
+            self._governance.require_all_rows(source)
+        self._governance.require_plain_dml(source)
+        if not is_a_copy and self._depth(source) >= 3:
+            raise RefusalError("clone chain", f"{source[2]} ends a chain of 3 clones.", "invalid")
         if self._table(name):
             raise RefusalError("not found", f"Already Exists: Table {name[0]}:{name[1]}.{name[2]}", "duplicate")
         rules.labels(dict(re.findall(r"\('(.*?)', '(.*?)'\)", statement.code)))
@@ -217,6 +256,8 @@ class Review:
             raise RefusalError("not found", f"Already Exists: Table {name[0]}:{name[1]}.{name[2]}", "duplicate")
         table = _described(statement)
         rules.table(table)
+        if " AS " in statement.code:
+            self._count_partitions(statement, table)
         self._count_update(name)
         self._tables[name] = existing if existing and statement.lenient else table
 
@@ -242,7 +283,9 @@ def _described(statement):
     table["clustering"] = {"fields": columns_in("cluster_by_list")}
     if partitioned_by := columns_in("partition_by_list"):
         is_range = "RANGE_BUCKET" in statement.code.upper()
-        table["rangePartitioning" if is_range else "timePartitioning"] = {"field": partitioned_by[0], "type": "DAY"}
+        unit = re.search(r"PARTITION BY \w+_TRUNC\(\S+ (\w+)\)", statement.code)
+        layout = {"field": partitioned_by[0], "type": unit[1] if unit else "DAY"}
+        table["rangePartitioning" if is_range else "timePartitioning"] = layout
     for option in next(find(statement.tree, "option_list"), ()):
         if option["name"] == "labels":
             texts = list(find(option, "string_value"))

@@ -15,6 +15,7 @@ _CLUSTERED = ("BIGNUMERIC", "BOOL", "DATE", "DATETIME", "GEOGRAPHY", "INT64", "N
 _OLD_SPELLINGS = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "BOOLEAN": "BOOL", "RECORD": "STRUCT"}
 LONGEST_QUERY = 1024 * 1024
 MOST_TABLES_IN_PARTITIONS = 1000
+MOST_PARTITIONS_IN_A_JOB = 4000
 
 
 def column_names(fields, stored=True):
@@ -145,6 +146,27 @@ def parameters(statement):
     is_definition = statement.verb == "CREATE" and statement.noun in ("VIEW", "FUNCTION", "ROUTINE")
     if is_definition and re.search(r"(?<![@\w])@\w", re.sub(r"""(['"]).*?\1""", "", statement.code)):
         raise RefusalError("parameters", f"Query parameters cannot be used inside the body of a {statement.noun}.")
+
+
+def recursion(statement):
+    """It may stand only at the start of a whole query, and in no function."""
+    for found in re.finditer(r"(?i)\bWITH RECURSIVE\b", re.sub(r"""(['"]).*?\1""", "", statement.code)):
+        before = found.string[: found.start()]
+        if statement.noun in ("FUNCTION", "ROUTINE") or re.search(r"(?i)\b(SELECT|WITH|FROM)\b", before):
+            raise RefusalError("recursion", "WITH RECURSIVE is only allowed at the top level of the query.")
+
+
+def altered_columns(statement, table):
+    keys = table.get("tableConstraints") or {}
+    foreign = [pair["referencingColumn"] for key in keys.get("foreignKeys", ()) for pair in key["columnReferences"]]
+    fixed = [
+        *(table.get("clustering") or {}).get("fields", ()),
+        *keys.get("primaryKey", {}).get("columns", ()),
+        *foreign,
+    ]
+    for name in re.findall(r"(?:DROP|RENAME) COLUMN `?([^` ,]+)", statement.code):
+        if name.lower() in {*partition_columns(table), *map(str.lower, fixed)}:
+            raise RefusalError("altered columns", f"Column {name} partitions, clusters or keys the table.")
 
 
 def view_body(statement, paths, job_project):

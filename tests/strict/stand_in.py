@@ -13,6 +13,7 @@ from tests.loopback import Loopback
 from tests.strict import rules
 from tests.strict.access import Access
 from tests.strict.emulator import Emulator
+from tests.strict.governance import ACCOUNT, Governance, mentions_tags
 from tests.strict.refusal import RefusalError
 from tests.strict.review import Review
 
@@ -53,6 +54,9 @@ class StrictBigQuery(Loopback):
         super().__init__()
         self._emulator_url = emulator_url
         self.emulator, self.access, self.rate = Emulator(emulator_url), Access(), rules.UpdateRate()
+        self.governance, self.counts_partitions = Governance(self.emulator), False
+        self._children = {}
+        """The jobs of each script's statements."""
         self.statements, self.dry_runs, self.refusals = [], [], []
         self.faults = []
         """Each a pattern and a reason. The next statement that matches the first fails with its reason."""
@@ -112,6 +116,8 @@ class StrictBigQuery(Loopback):
         )
         if request.method == "PUT" and not {"routineType", "definitionBody"} <= request.body.keys():
             raise RefusalError("analysis", "An update replaces the whole routine, so it needs every field.", "invalid")
+        if request.method == "PUT":
+            self.governance.note_update(name)
         if request.method == "DELETE":
             self.routines.pop(name, None)
         return self._forward(request)
@@ -120,7 +126,12 @@ class StrictBigQuery(Loopback):
         project = route["project"]
         self.access.require(_DATASET_CALLS[request.method], *filter(None, [project, route["id"]]))
         rules.labels((request.body or {}).get("labels") or {})
+        entries = (request.body or {}).get("access")
+        if entries is not None and not any(each.get("role") == "OWNER" for each in entries):
+            raise RefusalError("dataset access", "A dataset must have an owner.", "invalid")
         status, reply = self._forward(request)
+        if status == 200 and "datasetReference" in reply:
+            self.governance.note_access((project, reply["datasetReference"]["datasetId"]), reply.get("access", ()))
         if request.method == "POST" and status == 200:
             self.access.created(project, reply["datasetReference"]["datasetId"])
         return status, reply
@@ -133,11 +144,16 @@ class StrictBigQuery(Loopback):
         name = (*dataset, route["table"] or request.body["tableReference"]["tableId"])
         permission = _TABLE_CALLS[request.method + (route["action"] or "")] if route["table"] else "tables.create"
         self.access.require(permission, *name)
-        if route["action"] == "/data" and (self.emulator.readable(name) or {}).get("type", "TABLE") != "TABLE":
-            raise RefusalError("table read", f"Cannot list a table of type VIEW: {name[2]}", "invalid")
+        if route["action"] == "/data" and (listed := self.emulator.readable(name)):
+            if listed["type"] != "TABLE":
+                raise RefusalError("table read", f"Cannot list a table of type VIEW: {name[2]}", "invalid")
+            selected = parse_qs(urlsplit(request.target).query).get("selectedFields", [""])[0]
+            self.governance.require_to_list(name, listed, selected and selected.split(","))
         if permission in ("tables.create", "tables.update"):
             table = (self.emulator.readable(name) or {}) | request.body
             rules.table(table)
+            if mentions_tags(request.body.get("schema", {}).get("fields", ())):
+                self.access.require("tables.setCategory", *name, rule="set category")
             if "view" in request.body and route["table"]:
                 self.access.require_to_redefine(name)
             self.rate.update(name, bool(rules.partition_columns(table)))
@@ -151,6 +167,8 @@ class StrictBigQuery(Loopback):
         return status, reply
 
     def _job_call(self, request, route):
+        if route["id"] is None and request.method == "GET":
+            return 200, {"jobs": self._children[parse_qs(urlsplit(request.target).query)["parentJobId"][0]]}
         if route["id"] is None:
             if route["collection"] == "queries":
                 raise RefusalError("analysis", "The stand-in has not learned jobs.query.", "invalid")
@@ -201,7 +219,7 @@ class StrictBigQuery(Loopback):
                 raise
             refusal = error
             self.refusals.append(error)
-        ours = {"jobReference": job["jobReference"] | {"location": review.location or "US"}}
+        ours = {"jobReference": job["jobReference"] | {"location": review.location or "US"}, "user_email": ACCOUNT}
         # The emulator ignores dataset_project_id, and takes the default dataset's project in its place.
         sent = {
             **job,
@@ -213,6 +231,7 @@ class StrictBigQuery(Loopback):
         }
         if configuration.get("dryRun"):
             self.dry_runs.append(query["query"])
+            ours["statistics"] = {"query": self.governance.statistics(review.passed[-1])["query"]}
             if len(review.passed) > 1:  # The emulator cannot dry-run several statements.
                 is_script = any(each.noun != "FUNCTION" for each in review.passed[:-1])
                 told = {} if is_script else {"schema": {"fields": review.passed[-1].columns}}
@@ -236,7 +255,16 @@ class StrictBigQuery(Loopback):
 
     def _count(self, statements, configuration, job):
         billed = str(sum(statement.billed_bytes for statement in statements))
-        job["statistics"] = {"query": {"totalBytesBilled": billed}}
+        told = list(map(self.governance.statistics, statements))
+        is_script = sum(each.noun != "FUNCTION" for each in statements) > 1
+        job["statistics"] = (
+            {"query": {}, "numChildJobs": str(len(told))} if is_script else (told or [{"query": {}}])[-1]
+        )
+        is_hidden = any("rowLevelSecurityStatistics" in each for each in told)
+        job["statistics"]["query"]["totalBytesBilled"] = None if is_hidden else billed
+        self._children[job["jobReference"].get("jobId")] = [
+            {"jobReference": job["jobReference"], "configuration": {"query": {}}, "statistics": each} for each in told
+        ]
         for statement in statements:
             if statement.verb != "DECLARE" and statement.noun != "FUNCTION":
                 columns = set() if statement.noun in ("VIEW", "ROUTINE") else statement.billed_columns
@@ -247,11 +275,6 @@ class StrictBigQuery(Loopback):
                 self.routines[statement.target] = statement
             if (statement.verb, statement.noun) == ("CREATE", "VIEW"):
                 self._view_texts[statement.target] = statement.sql.partition(" AS ")[2].strip()
-            policies = (
-                self.emulator.get(*name[:2], "tables", name[2], "rowAccessPolicies") for name in statement.reads
-            )
-            if not statement.target and any(found and found.get("rowAccessPolicies") for found in policies):
-                job["statistics"]["rowLevelSecurityStatistics"] = {"rowLevelSecurityApplied": True}
             if statement.verb == "CREATE" and statement.noun == "TABLE" and len(statements) == 1:
                 destination = dict(zip(("projectId", "datasetId", "tableId"), statement.target, strict=True))
                 job["configuration"] = {"query": {"destinationTable": destination}}
@@ -259,9 +282,11 @@ class StrictBigQuery(Loopback):
 
 def _for_the_emulator(sql):
     """It wants a clone's options before its source, and has no word for the one kind of BY NAME that it does."""
-    sql = re.sub(r"^(CREATE TABLE \S+)( CLONE \S+)( OPTIONS .*)", r"\1\3\2", sql)
+    sql = re.sub(r"^(CREATE TABLE \S+)( (?:CLONE|COPY) \S+)( OPTIONS .*)", r"\1\3\2", sql)
     if renames := re.match(r"(ALTER TABLE \S+) RENAME COLUMN", sql):  # It takes one at a time.
         sql = sql.replace(", RENAME COLUMN", f"; {renames[1]} RENAME COLUMN")
+    if alter := re.match(r"(ALTER TABLE \S+) ALTER COLUMN \S+ SET OPTIONS", sql):
+        sql = sql.replace("), ALTER COLUMN", f"); {alter[1]} ALTER COLUMN")
     return sql.replace("FULL UNION ALL BY NAME", "UNION ALL BY NAME")
 
 

@@ -84,7 +84,6 @@ def test_a_failure_gives_its_key_its_notes_and_a_query_that_runs(table):
         "    Then resume.",
     ]
     assert [row[0] for row in table.rows(node["message"].partition("  rows: ")[2])] == [2]
-    assert "-3" not in json.dumps(found(table, suite(rule, keys="key: [id]\nsamples: false"))["expectations"])
     table.write({"expectations/raw/t.yml": suite(rule, keys="key: [idd]")})
     assert "key: no column idd" in table.cli("check", "--json").json["errors"][0]["message"]
 

@@ -1,7 +1,7 @@
 """What people are told, and its forms: plain text, a Slack message and a page."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from martflow.problems import cut
@@ -22,6 +22,12 @@ class Alert:
     """Each a few words, and a command."""
     node: str | None = None
     owner: str | None = None
+    bare_detail: str | None = None
+    """The detail without any values of the data that it has."""
+
+    def for_a_page(self) -> "Alert":
+        """A pager may read it out, or send it by SMS."""
+        return self if self.bare_detail is None else replace(self, detail=self.bare_detail)
 
 
 @dataclass(frozen=True)

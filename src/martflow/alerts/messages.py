@@ -49,7 +49,7 @@ def failure(project: Project, outcome: Outcome, held_back: Sequence[str], run_da
         waived = replace(resumed, waive=[*resumed.waive, label], reason=resumed.reason or "waived from the alert")
         advice.append(("To let it pass instead", command_for(waived, names)))
     headline = f"{_who(project, node)} {verb} for {run_date}. It {consequence}."
-    alert = Alert("failure", headline, outcome.message, advice, node, project.owner(node))
+    alert = Alert("failure", headline, outcome.message, advice, node, project.owner(node), outcome.bare_message)
     pages = _pages(project, {node, *project.order.with_descendants([node])})
     return Cause(FAILURE, node, label, run_date, alert, pages, len(held_back))
 

@@ -1,8 +1,10 @@
 """Google Pub/Sub: validation results out, load-complete messages in. The client honours PUBSUB_EMULATOR_HOST."""
 
 import json
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
@@ -14,6 +16,7 @@ from martflow.warehouse.stop import Stop
 
 PATIENCE = 10.0
 RESULT_FORMAT = 1
+_LEASE = 60
 
 
 def _library() -> Any:
@@ -35,7 +38,7 @@ class ResultPublisher:
         self._sent: list[Future[str]] = []
 
     def publish(self, outcome: Outcome, run_id: str | None, run_date: date, target: str, owner: str | None) -> None:
-        """Returns at once. Sample values stay out: a topic has readers of its own."""
+        """Returns at once. Samples stay out even where they may travel: a topic has readers of its own."""
         from google.api_core.retry import Retry
 
         expectations = [
@@ -97,6 +100,46 @@ def _parse(message: Any) -> LoadComplete:
     )
 
 
+@contextmanager
+def _leased(client: Any, path: str, ack_id: str) -> Iterator[None]:
+    """Starting a run can take longer than a message's lease, and then it could no longer be acknowledged."""
+    from google.api_core.exceptions import GoogleAPIError
+
+    done = threading.Event()
+
+    def extend() -> None:
+        while not done.is_set():
+            with suppress(GoogleAPIError):  # At worst the message comes again.
+                client.modify_ack_deadline(
+                    subscription=path, ack_ids=[ack_id], ack_deadline_seconds=_LEASE, retry=None, timeout=5
+                )
+            done.wait(_LEASE / 3)
+
+    extending = threading.Thread(target=extend, daemon=True)
+    extending.start()
+    try:
+        yield
+    except BaseException:
+        done.set()
+        extending.join()
+        with suppress(GoogleAPIError):  # So that it comes again at once.
+            client.modify_ack_deadline(
+                subscription=path, ack_ids=[ack_id], ack_deadline_seconds=0, retry=None, timeout=5
+            )
+        raise
+    done.set()
+    extending.join()
+
+
+def _acknowledge(client: Any, path: str, ack_id: str, say: Callable[[str], None]) -> None:
+    from google.api_core.exceptions import InvalidArgument
+
+    try:
+        client.acknowledge(subscription=path, ack_ids=[ack_id], retry=None, timeout=10)
+    except InvalidArgument:  # With exactly-once delivery, that is the answer for a lease that has run out.
+        say("A message could not be acknowledged in time, so it will come again.")
+
+
 def listen(
     subscription: str,
     project: str,
@@ -121,8 +164,9 @@ def listen(
                     except (ValueError, RecursionError) as error:
                         say(f"Message {each.message.message_id} is malformed, and is dropped: {error}.")
                     else:
-                        start(load)
-                    client.acknowledge(subscription=path, ack_ids=[each.ack_id], retry=None, timeout=10)
+                        with _leased(client, path, each.ack_id):
+                            start(load)
+                    _acknowledge(client, path, each.ack_id, say)
                 pause = 1
             except exceptions.DeadlineExceeded:
                 continue

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from martflow.catalogue.facts import Facts
+from martflow.planning.disclosure import HIDDEN
 from martflow.planning.outcomes import Status
 from martflow.project.suites import Entry
 from martflow.project.validations import Validation
 from martflow.record.recent import PastFinding, PastOutcome, deciding
 
-_HIDDEN = "(samples are off)"
 _SEVERITY = ("error", "failed", "warning", "info", "passed")
 
 
@@ -52,7 +52,7 @@ def results_of(facts: Facts, validation: Validation) -> dict[str, object]:
             found["waiver"] = outcome.waiver
         if found["verdict"] not in ("passed", "unchanged"):
             has_no_values = outcome.status in (Status.BLOCKED, Status.SKIPPED)
-            found["report"] = outcome.message if shows_values or has_no_values else None if ordered else _HIDDEN
+            found["report"] = outcome.message if shows_values or has_no_values else None if ordered else HIDDEN
         return found
 
     def attempts(outcomes: Sequence[PastOutcome]) -> list[dict[str, object]]:
@@ -71,8 +71,8 @@ def _without_values(finding: PastFinding) -> PastFinding:
     from martflow.validation.wording import reveals_values  # It loads Great Expectations.
 
     if reveals_values(finding.type):  # Its learned bounds, too, are made of the table's values.
-        return finding._replace(expected=f"{_in_words(finding.type)}: {finding.column}.", observed=_HIDDEN)
-    return finding._replace(observed=_HIDDEN) if finding.result == "error" else finding
+        return finding._replace(expected=f"{_in_words(finding.type)}: {finding.column}.", observed=HIDDEN)
+    return finding._replace(observed=HIDDEN) if finding.result == "error" else finding
 
 
 def rule_of(entry: Entry) -> tuple[str, str]:

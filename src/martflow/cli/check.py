@@ -32,6 +32,7 @@ def command(
     else:
         checked = check_locally(project, target)
     _print_scans(output, project, checked)
+    _print_tags(output, project, checked)
     if form == ProblemFormat.GITHUB:
         print_annotations(output, root, checked.errors, checked.warnings)
     else:
@@ -41,6 +42,14 @@ def command(
     if as_json:
         print_json(checked.to_json())
     return FAILED if checked.errors else OK
+
+
+def _print_tags(output: Console, project: Project, checked: Checked) -> None:
+    for node, columns in sorted(checked.policy_tags.items()):
+        for column, tag in columns.items():
+            verb = "will get" if tag["new"] else "has"
+            line = f"{project.label(node)}.{column} {verb} the policy tag {tag['policy_tag']}"
+            output.print(plain(line, "" if tag["new"] else "dim"))
 
 
 def _print_scans(output: Console, project: Project, checked: Checked) -> None:

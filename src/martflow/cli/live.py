@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from martflow.cli.terminal import plain
+from martflow.cli.terminal import is_private, plain
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.progress import Activity
 from martflow.project.models import format_duration
@@ -44,7 +44,11 @@ def showing_progress(output: Console, run: Run) -> Iterator[None]:
 
 def _print_node(output: Console, day: Day, change: Activity | Outcome) -> None:
     if isinstance(change, Outcome):
-        word, style, detail = change.status.value, STYLES[change.status], change.message
+        word, style, detail = (
+            change.status.value,
+            STYLES[change.status],
+            (change.in_full() if is_private() else change).message,
+        )
     elif change.waiting_for and not output.is_terminal:
         word, style, detail = "waiting", "cyan", change.waiting_for
     else:

@@ -46,7 +46,7 @@ def command(
     with closing(opened) as warehouse:
         pulled = signals.run_stoppable(lambda: Pull(project, warehouse, rows, signals.stop).run(sources))
     if pulled.row_files:
-        caution = "these are production's rows, and may be personal. Look before you commit or share them."
+        caution = "these are production's rows, and may be personal. Git ignores them. Look before you share them."
         pulled.warnings.append(Problem(Location(DATA_FOLDER), f"{listed(pulled.row_files)}: {caution}"))
     print_lines(output, ((path, "") for path in pulled.files))
     print_problems(output, pulled.errors, pulled.warnings)

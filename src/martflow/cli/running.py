@@ -6,7 +6,7 @@ from rich.console import Console
 
 from martflow.cli.live import showing_progress
 from martflow.cli.process import leave_at_once
-from martflow.cli.terminal import FAILED, OK, console, plain, print_json, print_lines, print_problems
+from martflow.cli.terminal import FAILED, OK, console, is_private, plain, print_json, print_lines, print_problems
 from martflow.orchestration.credentials import connect
 from martflow.orchestration.server.command_run import Caller, run_flow
 from martflow.orchestration.server.local import early_server
@@ -44,7 +44,7 @@ def carry_out(request: Request, dry_run: bool, as_json: bool) -> int:
                 address = run_flow(run, caller)
         else:
             run.standing = standing_of(run.stored, run.selected)
-    summary, links = Summary.of(run), []
+    summary, links = Summary.of(run).in_full() if is_private() else Summary.of(run), []
     if run.flow_run_id:
         links.append(f"In the Prefect UI: {address}" if address else "`martflow ui` shows this run.")
         links += [f"Its artifact {NODES} lists every node, as does --json."] if summary.root_causes else []

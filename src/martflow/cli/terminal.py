@@ -4,6 +4,7 @@ import base64
 import datetime
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -19,6 +20,12 @@ from martflow.warehouse.stop import StoppedError
 
 OK, FAILED, NOT_ATTEMPTED, INTERRUPTED = 0, 1, 2, 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SET_BY_CI = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "CIRCLECI", "JENKINS_URL", "TF_BUILD")
+
+
+def is_private() -> bool:
+    """Whether only the person who asked sees the output. That of a CI job is a log, which others read."""
+    return not any(map(os.environ.get, _SET_BY_CI))
 
 
 def plain(text: object, style: str = "") -> Text:

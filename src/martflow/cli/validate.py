@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from martflow.cli.live import STYLES
 from martflow.cli.options import Exclude, Json, ProjectDir, RunDate, Select, Target
-from martflow.cli.terminal import FAILED, OK, console, plain, print_json, print_lines
+from martflow.cli.terminal import FAILED, OK, console, is_private, plain, print_json, print_lines
 from martflow.orchestration.credentials import connect
 from martflow.project.project import load_project
 from martflow.project.settings import project_root
@@ -28,6 +28,7 @@ def command(
         summary = signals.run_stoppable(
             lambda: validate_tables(project, warehouse, select or (), exclude or (), name, day, signals.stop)
         )
+    summary = summary.in_full() if is_private() else summary
     for node, outcome in summary.days[0].outcomes.items():
         line = plain(f"{outcome.status:<9} ", STYLES[outcome.status]) + plain(f"{project.label(node)}  ")
         output.print(line + plain(outcome.message.partition("\n")[0], "dim"))

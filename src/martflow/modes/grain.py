@@ -1,4 +1,4 @@
-"""The stretch of time that one run of a partition mart counts in: a day or a month."""
+"""The stretch of time that one run of a partition mart counts in: a day, a month or a year."""
 
 import calendar
 from datetime import date, timedelta
@@ -22,5 +22,13 @@ class Months(Grain):
         return date(year, month + 1, 1), date(year, month + 1, calendar.monthrange(year, month + 1)[1])
 
 
-DAYS = Grain()
-MONTHS = Months()
+class Years(Grain):
+    name = "year"
+
+    def period(self, day: date, offset: int = 0) -> tuple[date, date]:
+        year = min(max(day.year + offset, date.min.year), date.max.year)
+        return date(year, 1, 1), date(year, 12, 31)
+
+
+DAYS, MONTHS = Grain(), Months()
+GRAINS = {each.name: each for each in (DAYS, MONTHS, Years())}

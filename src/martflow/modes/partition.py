@@ -1,11 +1,11 @@
 """Each run replaces the rows of a window of days around its date."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
 from martflow.modes.base import Check, Delete, Insert, Mode, NewRows, Shape, Statement
-from martflow.modes.grain import DAYS, MONTHS, Grain
+from martflow.modes.grain import DAYS, GRAINS, Grain
 from martflow.problems import Location, WarehouseError, counted
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
@@ -15,7 +15,7 @@ from martflow.sql.names import quoted
 class Partition(Mode):
     name = "partition"
     needs = ("partition_by",)
-    own_settings = ("partition_window", "partition_grain", "look_back_days", "look_ahead_days")
+    own_settings = ("partition_window", "look_back_days", "look_ahead_days")
     is_incremental = True
 
     @property
@@ -24,7 +24,12 @@ class Partition(Mode):
 
     @property
     def grain(self) -> Grain:
-        return MONTHS if self.settings.partition_grain == MONTHS.name else DAYS
+        return GRAINS[self.settings.partition_grain]
+
+    @classmethod
+    def refused_settings(cls, given: set[str]) -> Iterator[tuple[str, str]]:
+        if "partition_range" in given:
+            yield "partition_range", "mode partition replaces days, so it takes no partition_range. Use another mode."
 
     def days_of(self, run_date: date) -> tuple[date, date]:
         first, last = self.settings.partition_window
@@ -81,10 +86,11 @@ class Partition(Mode):
             span = " to ".join(map(str, dict.fromkeys(self.days_of(new.run_date))))
             is_monthly = self.grain is DAYS and least == most and str(least).startswith(f"{new.run_date:%Y-%m}-01")
             by_month = " For a table of months, set `partition_grain: month`." if is_monthly else ""
+            values = f"{window.column} {seen}"
             return new.refusal(
-                f"{counted(count, 'row')} outside {span}, with {window.column} {seen}. "
+                f"{counted(count, 'row')} outside {span}, with {values}. "
                 f"Filter on @run_date, or give each row that date.{by_month} The rows are in {new.whereabouts}."
-            )
+            ).quoting(values, instead=f"another {window.column}")
 
         outside = (
             f"SELECT COUNT(*), MIN({column}), MAX({column}) FROM {quoted(new.table)} AS s "

@@ -17,7 +17,7 @@ class View(Mode):
 
     @classmethod
     def refused_settings(cls, given: set[str]) -> Iterator[tuple[str, str]]:
-        for key in given & {"partition_by", "cluster_by"}:
+        for key in given & {"partition_by", "cluster_by", "row_policies"}:
             yield key, f"a view stores no rows, so it takes no {key}."
 
     def refused_sql(self, name: TableName, path: str, analysed: AnalysedSql) -> Iterator[Problem]:

@@ -14,7 +14,7 @@ from martflow.orchestration.background import repeatedly
 from martflow.orchestration.current import current_run, has_run_before, link_to
 from martflow.orchestration.outbox import Outbox
 from martflow.project.nodes import Kind
-from martflow.reporting.nodes import NODES, PROGRESS, SUMMARY, node_rows
+from martflow.reporting.nodes import NODES, PROGRESS, SUMMARY, node_rows, within_the_limit
 from martflow.reporting.pages import progress_page, summary_page
 from martflow.reporting.plan import cautions_of
 from martflow.reporting.summary import Summary
@@ -56,7 +56,7 @@ def shown(run: Run, outbox: Outbox) -> Iterator[None]:
     last_shown: tuple[object, int | None] = (None, None)
 
     def show_table(has_ended: bool) -> None:
-        outbox.put(table, "the artifacts", lambda: table.write(json.dumps(node_rows(run, has_ended))))
+        outbox.put(table, "the artifacts", lambda: table.write(json.dumps(within_the_limit(node_rows(run, has_ended)))))
 
     def show_progress() -> None:
         """At least once a minute, so that its time tells a quiet run from a dead one."""

@@ -1,9 +1,11 @@
 """What one expectation found."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
+from typing import NamedTuple, Self
 
+from martflow.planning.disclosure import Forms
 from martflow.problems import Location, counted
 
 LONGEST_MESSAGE = 4000
@@ -26,6 +28,16 @@ class Observation:
 
 Earlier = Mapping[str, Sequence[Observation]]
 """By the key of each expectation, oldest first."""
+
+
+class Seen(NamedTuple):
+    """All of a finding that can hold values of the data."""
+
+    expected: str
+    observed: str
+    value: float | None = None
+    samples: tuple[str, ...] = ()
+    trend: tuple[Observation, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,21 @@ class Finding:
     notes: str | None = None
     snooze: str | None = None
     """Until when, and why."""
+    lesson: Observation | None = None
+    """What later runs learn from. The record keeps it, even where it may not be shown."""
+    forms: Forms[Seen] | None = None
+
+    def of(self, forms: Forms[Seen]) -> Self:
+        return replace(self.showing(forms.travelling), forms=forms)
+
+    def showing(self, seen: Seen) -> Self:
+        return replace(self, **seen._asdict())
+
+    @property
+    def passage(self) -> Forms[str] | None:
+        """Its part of a message, but for the query."""
+        unqueried = replace(self, failing_rows_query=None)
+        return Forms(*(str(unqueried.showing(each)) for each in self.forms)) if self.forms and not self.passed else None
 
     @property
     def blocks(self) -> bool:

@@ -1,12 +1,14 @@
 """How a node ended."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date, datetime
 from enum import StrEnum
 
 from pydantic import ByteSize
 
+from martflow.planning import disclosure
+from martflow.planning.disclosure import Forms
 from martflow.planning.findings import Finding
 from martflow.problems import Problem, counted, listed, readable
 from martflow.project.calendar import seconds_between
@@ -31,8 +33,17 @@ class Job:
     """A job that the warehouse bills."""
 
     id: str
-    bytes_billed: int
+    bytes_billed: int | None
+    """None where BigQuery hides it, as it does for a table with row policies."""
     slot_ms: int
+    is_restricted: bool = False
+    """It read masked values, or a table with row policies."""
+
+
+def bytes_billed(jobs: Iterable[Job]) -> int | None:
+    """None unless that of each is known."""
+    sizes = [job.bytes_billed for job in jobs]
+    return None if None in sizes else sum(filter(None, sizes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +59,12 @@ def in_bytes(size: int) -> str:
 
 
 def describe_jobs(jobs: Sequence[Job], with_ids: bool = False) -> str:
-    billed = in_bytes(sum(job.bytes_billed for job in jobs))
+    billed = in_bytes(sum(job.bytes_billed or 0 for job in jobs))
+    hidden = sum(job.bytes_billed is None for job in jobs)
+    unknown = f" (row policies hide the bytes of {hidden:,})" if hidden else ""
     slot_time = format_duration(sum(job.slot_ms for job in jobs) / 1000)
     ids = f": {listed([job.id for job in jobs], most=3)}" if with_ids else ""
-    return f"{billed} billed and {slot_time} of slot time in {counted(len(jobs), 'job')}{ids}"
+    return f"{billed} billed and {slot_time} of slot time in {counted(len(jobs), 'job')}{unknown}{ids}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +94,34 @@ class Outcome:
     """Set if it was skipped as unchanged."""
     warnings: tuple[Problem, ...] = ()
     """Where the result may not be what was meant, as where a local one may differ from BigQuery's."""
+    quotes: tuple[Forms[str], ...] = ()
+    """The parts of its message that come from an error which can quote values."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", readable(self.message))
+
+    def failed_with(self, error: Exception, may_travel: bool) -> "Outcome":
+        quotes = disclosure.passages_of(error, may_travel)
+        return replace(self, status=Status.FAILED, message=disclosure.travelling(str(error), quotes), quotes=quotes)
+
+    @property
+    def _passages(self) -> list[Forms[str]]:
+        return [*self.quotes, *filter(None, (each.passage for each in self.findings))]
+
+    @property
+    def bare_message(self) -> str:
+        """With no value of the data, whatever `samples` says."""
+        return disclosure.bare(self.message, self._passages)
+
+    def in_full(self) -> "Outcome":
+        """With all values, for the terminal of the person who asked."""
+        if not (self.findings or self.quotes):
+            return self
+        findings = (
+            replace(each.showing(each.forms.full), forms=None) if each.forms else each for each in self.findings
+        )
+        message = disclosure.in_full(self.message, self._passages)
+        return replace(self, message=message, findings=tuple(findings), quotes=())
 
     @property
     def is_root_cause(self) -> bool:
@@ -115,7 +153,7 @@ class Outcome:
             "blocked_by_count": len(self.blocked_by),
             "message": self.message,
             "rows": self.rows,
-            "bytes_billed": sum(job.bytes_billed for job in self.jobs),
+            "bytes_billed": bytes_billed(self.jobs),
             "slot_ms": sum(job.slot_ms for job in self.jobs),
             "job_ids": [job.id for job in self.jobs],
             "saved": asdict(self.saved) if self.saved else None,

@@ -68,6 +68,13 @@ def uncommitted_files(root: Path) -> list[str] | None:
     return None
 
 
+def is_tracked(root: Path, path: str) -> bool:
+    """Git goes on committing such a file, even if it is told to ignore it."""
+    with suppress(CannotStartError):
+        return bool(_git(root, "--literal-pathspecs", "ls-files", "--", path))
+    return False
+
+
 def git_commit(root: Path) -> str | None:
     """That of the checkout, with "-dirty" after it if a tracked file differs."""
     with suppress(CannotStartError):

@@ -1,13 +1,15 @@
 """The key `columns`, of a mart or of a source."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
+from martflow.project.access_settings import PolicyTagName
 from martflow.project.models import Model
+from martflow.sql.fields import Field
 
 ColumnPath = tuple[str, ...]
 """A column, or a nested field below it, in lower case."""
@@ -29,6 +31,8 @@ class Column(Model):
     """What its values mean. By default, that of the column that it passes on unchanged."""
     type: ColumnType | None = None
     """One of BigQuery's, such as INT64."""
+    policy_tag: PolicyTagName | None = None
+    """By default, that of the column whose values it passes on. `none` declares it unrestricted."""
 
 
 def _column(value: object) -> object:
@@ -53,6 +57,17 @@ def path_of(name: str) -> ColumnPath:
 def types_in(columns: Mapping[str, Column]) -> dict[str, str]:
     """Of whole columns, not of their fields."""
     return {name: column.type for name, column in columns.items() if column.type and "." not in name}
+
+
+def policy_tags_in(columns: Mapping[str, Column]) -> dict[ColumnPath, str]:
+    return {path_of(name): column.policy_tag for name, column in columns.items() if column.policy_tag}
+
+
+def leaves_of(fields: Sequence[Field], above: ColumnPath = ()) -> Iterator[ColumnPath]:
+    """The columns and fields that are no structs. Only they can have a policy tag."""
+    for field in fields:
+        path = (*above, field.name.lower())
+        yield from leaves_of(field.fields, path) if field.type == "STRUCT" else [path]
 
 
 def descriptions_in(columns: Mapping[str, Column]) -> dict[ColumnPath, str]:

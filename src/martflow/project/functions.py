@@ -26,7 +26,7 @@ def with_calls(marts: Mapping[TableName, Mart]) -> dict[TableName, Mart]:
             if name in functions
         ]
         if at := calls.pop(mart.name, None):
-            problems.append(Problem(at, "a function cannot call itself. Use WITH RECURSIVE."))
+            problems.append(Problem(at, "a function cannot call itself. Use WITH RECURSIVE in a mart's own query."))
         return replace(mart, calls=calls).with_problems(*problems) if calls or problems else mart
 
     return {name: linked(mart) for name, mart in marts.items()} if functions else dict(marts)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from martflow.modes.registry import DEFAULT, MODES
+from martflow.project.access_settings import Grants, Labels, RowPolicies
 from martflow.project.calendar import Deadline, RunOnSetting
 from martflow.project.column_settings import Columns, types_in
 from martflow.project.models import Bytes, Model, Timeout, Words
@@ -25,6 +26,25 @@ if TYPE_CHECKING:
     ModeName = str
 else:
     ModeName = Literal[*MODES]
+
+
+_MOST_PARTITIONS = 10_000
+_Int64 = Annotated[StrictInt, Field(gt=-(2**63), lt=2**63)]
+
+
+class PartitionRange(Model):
+    start: _Int64
+    end: _Int64
+    """Exclusive. The rows outside the range share one partition."""
+    step: Annotated[_Int64, Field(ge=1)] = 1
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end must be greater than start.")
+        if self.end - self.start > self.step * _MOST_PARTITIONS:
+            raise ValueError(f"BigQuery allows a table {_MOST_PARTITIONS:,} partitions. Raise step.")
+        return self
 
 
 class MartSettings(Model):
@@ -50,8 +70,10 @@ class MartSettings(Model):
     """A DATE, DATETIME or TIMESTAMP column. Mode partition replaces the rows whose date in it is @run_date."""
     partition_window: tuple[StrictInt, StrictInt] = (0, 0)
     """The days around @run_date that mode partition replaces, such as [-3, 0] for rows that arrive late."""
-    partition_grain: Literal["day", "month"] = "day"
-    """With month, mode partition replaces the month of @run_date, and partition_window is in months."""
+    partition_grain: Literal["day", "month", "year"] = "day"
+    """What one partition holds. Mode partition replaces that of @run_date, and counts partition_window in these."""
+    partition_range: PartitionRange | None = None
+    """Partitions the table by ranges of an INT64 partition_by. Not for mode partition."""
     look_back_days: Annotated[StrictInt, Field(ge=0, le=36500)] | None = None
     """How many days before @run_date it reads. By default what its SQL proves."""
     look_ahead_days: Annotated[StrictInt, Field(ge=0, le=36500)] | None = None
@@ -68,6 +90,16 @@ class MartSettings(Model):
     """The columns by which the modes merge and snapshot match rows."""
     columns: Columns = Field(default_factory=dict)
     """Descriptions and types. A mart that reads itself finds the columns with a type, and no rows, at first."""
+    labels: Labels = Field(default_factory=dict)
+    """BigQuery's labels on its table or view."""
+    grants: Grants = Field(default_factory=dict)
+    """For each role, who gets it on the table or view."""
+    row_policies: RowPolicies = Field(default_factory=dict)
+    """BigQuery's row access policies, by name."""
+    allow_filtered: StrictBool = False
+    """It is meant to be built from only the rows that a row policy shows to martflow's account."""
+    allow_masked: StrictBool = False
+    """It is meant to be built from masked values."""
     renamed_from: str | None = None
     """Its former name, as dataset.table. Its first build takes over that table's rows, receipts and learned bounds."""
     renamed_columns: dict[str, str] = Field(default_factory=dict)
@@ -115,9 +147,16 @@ class MartSettings(Model):
         for key in sorted(given.difference(MODES[self.mode].own_settings)):
             if name := next((name for name, mode in MODES.items() if key in mode.own_settings), None):
                 yield key, f"{key} does nothing in mode {self.mode}. Add `mode: {name}`, or remove it."
-        for key in given & {"partition_expiration_days", "require_partition_filter"}:
+        for key in given & {
+            "partition_expiration_days",
+            "require_partition_filter",
+            "partition_grain",
+            "partition_range",
+        }:
             if not self.partition_by:
                 yield key, f"{key} needs partition_by. Add it."
+        for key in given & {"partition_expiration_days", "partition_grain"} if self.partition_range else ():
+            yield key, f"{key} is for partitions of time, and partition_range makes them of numbers. Remove one."
         yield from MODES[self.mode].refused_settings(given)
         if not -366 <= self.partition_window[0] <= self.partition_window[1] <= 366:
             yield "partition_window", "partition_window is [first, last], each within 366 days, such as [-3, 0]."

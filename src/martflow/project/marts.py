@@ -13,11 +13,14 @@ from martflow.modes.base import Mode
 from martflow.modes.function import FunctionMode
 from martflow.modes.registry import MODES
 from martflow.problems import InvalidFileError, Location, Problem, WarehouseError
+from martflow.project.access_settings import UNRESTRICTED, PolicyTag
+from martflow.project.column_settings import ColumnPath, path_of
 from martflow.project.files import find_files, read_text, saved_as_text
 from martflow.project.mart_settings import MartSettings
 from martflow.project.parallel_parse import on_all_cores
 from martflow.project.settings import Settings
 from martflow.project.settings_files import SQL_FOLDER, SettingsFiles, SettingsFinder, read_settings_files
+from martflow.sql.fields import Field
 from martflow.sql.functions import Function, FunctionStatement, function_statement
 from martflow.sql.names import TableName, normalized, split_name
 from martflow.sql.plain_query import ViewStatement, view_statement, with_parameters
@@ -53,6 +56,12 @@ class Mart:
     former_name: TableName | None = None
     places: Mapping[str, Location] = field(default_factory=dict)
     """Where each of its settings is given."""
+    tagged_at: Mapping[ColumnPath, Location] = field(default_factory=dict)
+    """The columns that its own file gives a policy tag, and where. Unlike those of a default, they must exist."""
+    policy_tags: Callable[[Sequence[Field]], Mapping[ColumnPath, PolicyTag]] | None = field(default=None, compare=False)
+    """Set for a build whose rows may be restricted: the tags of a table with these columns."""
+    described: frozenset[str] = frozenset()
+    """Set for a build: digests of the descriptions that martflow has given its table."""
 
     def __post_init__(self) -> None:
         if not self.default_project:
@@ -218,7 +227,19 @@ def _with_settings(mart: Mart, files: SettingsFiles, statement: ViewStatement | 
         problems.append(Problem(files.locate(["renamed_from"]) or at, f"renamed_from: {error}"))
     problems += (Problem(files.locate([key]) or at, message) for key, message in settings.conflicts())
     places = {key: files.locate([key]) or at for key in settings.model_fields_set}
-    return replace(mart, settings=settings, reads=reads, places=places).with_problems(*problems)
+    places |= {f"columns.{name}": files.locate(["columns", name]) or at for name in settings.columns}
+    tagged_at = {
+        path_of(name): places[f"columns.{name}"]
+        for name, column in settings.columns.items()
+        if column.policy_tag not in (None, UNRESTRICTED) and files.is_own("columns", name, "policy_tag")
+    }
+    if not MODES[settings.mode](settings, reads_itself=False).stores_rows:
+        message = "BigQuery keeps no policy tag on a view. Give it to the column of the table behind."
+        problems += (Problem(place, message) for place in tagged_at.values())
+    if isinstance(statement, FunctionStatement):
+        unfit = (key for key in ("labels", "grants") if files.is_own(key))
+        problems += (Problem(places[key], f"martflow gives a function no {key}. Remove it.") for key in unfit)
+    return replace(mart, settings=settings, reads=reads, places=places, tagged_at=tagged_at).with_problems(*problems)
 
 
 def _faults_of(statement: ViewStatement | FunctionStatement, mart: Mart, settings: MartSettings) -> Iterator[Problem]:

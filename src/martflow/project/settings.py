@@ -18,7 +18,16 @@ from martflow.sql.names import DATASET_PATTERN, PROJECT_PATTERN
 SETTINGS_FILE = "pyproject.toml"
 LOCAL_TARGET = "local"
 NAME_PATTERN = "[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?"
-_FOR_BIGQUERY = {"location", "billing_project", "credentials_block", "endpoint"}
+_FOR_BIGQUERY = {
+    "location",
+    "billing_project",
+    "credentials_block",
+    "endpoint",
+    "kms_key",
+    "allow_filtered",
+    "allow_masked",
+}
+_KMS_KEY = r"projects/[\w.:-]+/locations/[\w-]+/keyRings/[\w-]+/cryptoKeys/[\w-]+"
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -70,6 +79,11 @@ class Target(Model):
     billing_project: ProjectId | None = None
     credentials_block: Annotated[str, _matching("[a-z0-9-]+", "a block name. Use a-z, digits and -")] | None = None
     results_topic: str | None = None
+    kms_key: (
+        Annotated[str, _matching(_KMS_KEY, "a key. Give its whole name, from projects/ to cryptoKeys/…")] | None
+    ) = None
+    allow_filtered: StrictBool = False
+    allow_masked: StrictBool = False
     endpoint: Annotated[str, _matching(r"https?://[^\s/@]+/?", "an address such as http://127.0.0.1:9050")] | None = (
         None
     )
@@ -109,7 +123,7 @@ class Settings(Model):
     concurrency: _Concurrency = 8
     probes_per_minute: Annotated[StrictInt, Field(ge=1)] = 120
     tasks_per_minute: Annotated[StrictInt, Field(ge=1)] | None = None
-    samples: StrictBool = True
+    samples: StrictBool = False
     skip_unchanged: StrictBool = False
     catch_up_days: Annotated[StrictInt, Field(ge=0, le=3660)] = 14
     date_parameters: tuple[ParameterName, ...] = ()

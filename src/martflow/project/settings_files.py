@@ -18,6 +18,7 @@ SQL_FOLDER = "sql"
 SOURCES_STEM = "_sources"
 DEFAULTS_STEM = "_defaults"
 _NO_DEFAULTS = ("table", "renamed_from", "renamed_columns", "dropped_columns")
+_BY_ENTRY = ("labels", "grants", "row_policies")
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,22 @@ class SettingsFiles:
     @property
     def given(self) -> dict[str, Any]:
         """The nearest file wins, key by key. A key with no value there undoes a default."""
-        return {key: value for file in reversed(self._files) for key, value in _keys_of(file).items()}
+        given: dict[str, Any] = {}
+        for file in reversed(self._files):
+            given |= {key: _overriding(key, given.get(key), value) for key, value in _keys_of(file).items()}
+        return given
 
     def locate(self, keys: KeyPath) -> Location | None:
-        return next((file.locate(keys) for file in self._files if keys[0] in _keys_of(file)), None)
+        with_key = [file for file in self._files if keys[0] in _keys_of(file)]
+        with_entry = [file for file in with_key if keys[1:] and keys[1] in _entries_of(_keys_of(file)[str(keys[0])])]
+        return next((file.locate(keys) for file in (*with_entry, *with_key)), None)
+
+    def is_own(self, *keys: str) -> bool:
+        """Whether the mart's own file gives it, and not only a default."""
+        value: Any = _keys_of(self.own)
+        for key in keys:
+            value = _entries_of(value).get(key)
+        return value is not None
 
     def settings(self, at: Location, is_view: bool) -> MartSettings:
         """`at` is the mart's file. Raises InvalidFileError."""
@@ -55,6 +68,24 @@ class SettingsFiles:
 
 def _keys_of(file: YamlFile | None) -> dict[str, Any]:
     return file.data if file and isinstance(file.data, dict) else {}
+
+
+def _entries_of(value: Any) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _overriding(key: str, default: Any, nearer: Any) -> Any:
+    """Access goes entry by entry. Or a mart that describes one column would lose its folder's policy tags."""
+    if not (isinstance(default, dict) and isinstance(nearer, dict)):
+        return nearer
+    if key != "columns":
+        return default | nearer if key in _BY_ENTRY else nearer
+    columns, spelled = dict(nearer), {str(name).lower(): name for name in nearer}
+    for name, column in default.items():
+        if tag := _entries_of(column).get("policy_tag"):
+            own = columns.get(name := spelled.get(str(name).lower(), name)) or {}
+            columns[name] = {"policy_tag": tag} | (own if isinstance(own, dict) else {"type": own})
+    return columns
 
 
 class SettingsFinder:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from martflow.problems import InvalidFileError, Location, Problem
 from martflow.project.files import YAML_SUFFIXES, find_files, read_text, saved_as_text
+from martflow.project.mart_settings import MartSettings
+from martflow.project.marts import Mart
 from martflow.project.models import validate
 from martflow.project.nodes import check_id, suite_id
 from martflow.project.settings import Settings
@@ -51,6 +53,14 @@ class Validation:
     @property
     def is_check(self) -> bool:
         return self.id != suite_id(self.table)
+
+    @property
+    def as_a_mart(self) -> Mart | None:
+        """A validation query is staged as a mart that nothing reads. Like a suite, it checks the rows that it sees."""
+        if not (self.sql and self.query_path):
+            return None
+        settings = MartSettings(allow_filtered=True, allow_masked=True)
+        return Mart(self.table, self.query_path, self.sql, settings, self.reads)
 
     @property
     def suites(self) -> list[Suite]:

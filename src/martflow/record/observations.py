@@ -39,10 +39,10 @@ class Observations:
             seen = {key: dict(by_date) for key, by_date in self._recorded[validation.id].items()}
         for day, outcome in list(self._own[validation.id].items()):
             accepted = outcome.status in (Status.SUCCEEDED, Status.WAIVED)
-            for finding in (each for each in outcome.findings if each.trend):
-                by_date = seen.setdefault(finding.key, {})
+            for key, lesson in ((each.key, each.lesson) for each in outcome.findings if each.lesson):
+                by_date = seen.setdefault(key, {})
                 if accepted or not (day in by_date and by_date[day].accepted):
-                    by_date[day] = replace(finding.trend[-1], accepted=accepted)
+                    by_date[day] = replace(lesson, accepted=accepted)
         return {key: [by_date[day] for day in sorted(by_date) if day < run_date] for key, by_date in seen.items()}
 
     def lost(self, validation: Validation, run_date: date) -> list[date]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 
 from martflow.planning.findings import LONGEST_MESSAGE
-from martflow.planning.outcomes import Job, Outcome
+from martflow.planning.outcomes import Job, Outcome, bytes_billed
 from martflow.problems import WarehouseError
 from martflow.record.tables import EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.warehouse.protocol import Warehouse
@@ -38,9 +38,7 @@ class Record:
 
     def end(self, run_date: date, result: str, verdict: str, jobs: Collection[Job], ended_at: datetime) -> None:
         times = {"started_at": self.started_at, "ended_at": ended_at}
-        self._add(
-            RUNS, run_date, status=result, **times, bytes_billed=sum(job.bytes_billed for job in jobs), message=verdict
-        )
+        self._add(RUNS, run_date, status=result, **times, bytes_billed=bytes_billed(jobs), message=verdict)
 
     def add(self, run_date: date, outcome: Outcome, definition: str | None, gives_waiver: bool) -> None:
         """`definition` is None for a node that the run left alone."""
@@ -54,7 +52,7 @@ class Record:
             ended_at=outcome.ended_at,
             seconds=outcome.seconds,
             row_count=outcome.rows,
-            bytes_billed=sum(job.bytes_billed for job in outcome.jobs),
+            bytes_billed=bytes_billed(outcome.jobs),
             slot_ms=sum(job.slot_ms for job in outcome.jobs),
             job_ids=json.dumps([job.id for job in outcome.jobs[-20:]]),
             definition_hash=definition,
@@ -78,9 +76,9 @@ class Record:
                 result=finding.verdict,
                 expected=finding.expected[:LONGEST_MESSAGE],
                 observed=finding.observed[:LONGEST_MESSAGE],
-                observed_value=finding.value,
-                min_bound=finding.trend[-1].low if finding.trend else None,
-                max_bound=finding.trend[-1].high if finding.trend else None,
+                observed_value=finding.lesson.value if finding.lesson else finding.value,
+                min_bound=finding.lesson.low if finding.lesson else None,
+                max_bound=finding.lesson.high if finding.lesson else None,
                 unexpected_rows=finding.unexpected_rows,
                 checked_rows=finding.checked_rows,
             )

@@ -1,5 +1,6 @@
 """Each node of a run by itself: its line in the log, and its row in the table of all nodes."""
 
+import json
 from collections import defaultdict
 from datetime import date
 
@@ -15,6 +16,8 @@ PROGRESS, SUMMARY, NODES = "martflow-progress", "martflow-summary", "martflow-no
 _UNEVENTFUL = ["succeeded", "skipped"]
 _ORDER = ["failed", "waiting", "running", "blocked", "waived", "cancelled", "to come", *_UNEVENTFUL]
 _LONGEST_RESULT = 200
+_MOST_BYTES = 4 * 2**20
+"""Prefect Cloud takes 5 MiB in a request."""
 
 
 def _file_of(project: Project, node: str) -> str:
@@ -53,6 +56,17 @@ def node_rows(run: Run, has_ended: bool) -> list[dict[str, str]]:
         for (node, state, cause), days in sorted(alike.items(), key=lambda each: (_ORDER.index(each[0][1]), each[0]))
     ]
     return rows + _rows_of_past_dates(run)
+
+
+def within_the_limit(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Failures come first, so it is the uneventful rows that give way."""
+    size = 0
+    for count, row in enumerate(rows):
+        size += len(json.dumps(json.dumps(row)))  # The table is sent as text within JSON.
+        if size > _MOST_BYTES:
+            rest = {"Node": f"{len(rows) - count:,} more rows", "Cause or result": "`martflow history` has every node."}
+            return [*rows[:count], dict.fromkeys(rows[0], "") | rest]
+    return rows
 
 
 def _rows_of_past_dates(run: Run) -> list[dict[str, str]]:

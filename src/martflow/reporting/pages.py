@@ -136,7 +136,7 @@ def _summary_blocks(summary: Summary) -> Iterator[str]:
         )
         yield from ("### Slowest marts", table(["Mart", "Seconds", "Rows"], rows))
     billed = summary.entries(lambda each: each.jobs)
-    if costliest := sorted(billed, key=lambda each: -sum(job.bytes_billed for job in each.outcome.jobs))[:10]:
+    if costliest := sorted(billed, key=lambda each: -sum(job.bytes_billed or 0 for job in each.outcome.jobs))[:10]:
         yield "### Highest cost"
         yield bullets((each.label, describe_jobs(each.outcome.jobs, with_ids=True)) for each in costliest)
     yield from _state_blocks(summary)

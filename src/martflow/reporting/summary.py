@@ -114,6 +114,13 @@ class Summary:
             was_cut_short=not days and run.stop.requested and run.standing is None,
         )
 
+    def in_full(self) -> "Summary":
+        """With the values of the data, for the terminal of the person who asked."""
+        days = [
+            replace(day, outcomes={node: each.in_full() for node, each in day.outcomes.items()}) for day in self.days
+        ]
+        return replace(self, days=days, mends=[each._replace(outcome=each.outcome.in_full()) for each in self.mends])
+
     @cached_property
     def outcomes(self) -> list[Outcome]:
         return [outcome for day in self.days for outcome in day.outcomes.values()]

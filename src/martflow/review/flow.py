@@ -79,11 +79,7 @@ class Flow:
 
 
 def validation_queries(project: Project) -> list[Mart]:
-    """Each as a mart that nothing reads, which is how a run stages it."""
-    checks = project.validations.values()
-    return [
-        Mart(each.table, each.query_path, each.sql, reads=each.reads) for each in checks if each.sql and each.query_path
-    ]
+    return [query for each in project.validations.values() if (query := each.as_a_mart)]
 
 
 def parsed(mart: Mart) -> AnalysedSql | None:

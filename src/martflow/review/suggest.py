@@ -16,6 +16,7 @@ from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.validation.subject import Subject
 from martflow.warehouse.protocol import Warehouse
+from martflow.warehouse.restrictions import Restrictions
 from martflow.warehouse.stop import Stop
 
 _NUMBERS = ("INT64", "FLOAT64", "NUMERIC", "BIGNUMERIC")
@@ -37,7 +38,8 @@ def suite_path(project: Project, table: TableName) -> str:
 def suggest_suite(project: Project, warehouse: Warehouse, table: TableName, run_date: date, stop: Stop) -> str:
     path = suite_path(project, table)
     existing = project.validations.get(suite_id(table))
-    with_values = project.settings.samples and (not existing or existing.shows_values(True))
+    is_forbidden = existing is not None and not existing.shows_values(True)
+    restrictions = Restrictions.of(project, warehouse, stop)
     subject = Subject(project, warehouse, Validation("", table, path), warehouse.placement.read(table), run_date, stop)
     columns = [field for field in subject.fields if field.mode != "REPEATED" and field.type != "STRUCT"]
     measures = [f"{sql} AS {name}_{index}" for index, field in enumerate(columns) for name, sql in _measures(field)]
@@ -62,12 +64,14 @@ def suggest_suite(project: Project, warehouse: Warehouse, table: TableName, run_
         )
     for index, field in enumerate(columns if rows else ()):
         seen = {name: profile[f"{name}_{index}"] for name, _ in _measures(field)}
+        # They would be committed with the suite.
+        with_values = not is_forbidden and restrictions.may_leave([table], [field.name], warehouse, stop)
         suggestions += _for_column(subject, field, rows, seen, is_first=index == 0, with_values=with_values)
     lines = [
         f"# A starter suite for {project.label(str(table))}, which passes on its {counted(rows, 'row')} of today.",
         f"# Save it as {path}. Keep what must always hold, and delete the rest.",
         *([] if rows else ["allow_empty: true  # The table is empty. Remove this once it has rows."]),
-        *([] if with_values else ["samples: false"]),
+        *(["samples: false"] if is_forbidden else []),
         "expectations:",
     ]
     return "\n".join([*lines, "\n\n".join(map(_as_yaml, suggestions))]) + "\n"

@@ -13,7 +13,7 @@ from martflow.state.definitions import digest
 from martflow.state.receipts import SPOILT, Beginning, OvertakenError, Receipt, version_after
 from martflow.warehouse.column_change import ColumnChange, swaps
 from martflow.warehouse.ledger import Ledger, read_ledger, unit_of
-from martflow.warehouse.protocol import TableInfo
+from martflow.warehouse.protocol import Estimator, TableInfo
 
 
 def swaps_made(beginning: Beginning, columns: Sequence[Field]) -> Sequence[str]:
@@ -34,6 +34,8 @@ def _order(columns: Sequence[Field]) -> str:
 def alter(build: MartBuild, ledger: Ledger, change: ColumnChange) -> Ledger:
     """Returns the ledger as it is then. The warehouse drops and widens the columns, when it publishes the rows."""
     warehouse, table = build.warehouse, build.placed.name
+    if isinstance(warehouse, Estimator):
+        warehouse.check_change(build.placed, change.new or (), change.table, build.stop, change.renames)
     if change.dropped or change.changes_values:
         ledger = _spoilt(build, ledger, change)
     if change.renames:

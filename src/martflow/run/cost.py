@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from martflow.modes.base import Shape
 from martflow.problems import WarehouseError
 from martflow.project.marts import Mart
 from martflow.run.state import Run
 from martflow.sql.days import any_partition
-from martflow.sql.names import quoted
-from martflow.warehouse.protocol import Estimator, Query
+from martflow.sql.names import TableName, quoted
+from martflow.warehouse.protocol import Estimator, Query, TableInfo
 
 
 def estimated_bytes(run: Run) -> dict[str, int]:
@@ -44,6 +45,17 @@ def _reads_of_its_own_table(run: Run, mart: Mart) -> Iterator[str]:
     """Those that each date makes, as a merge does to find its keys."""
     name = run.warehouse.placement.read(mart.name)
     info = run.warehouse.describe(name, run.stop) if mart.mode.is_incremental else None
-    if info and (columns := mart.mode.billed_in_full(info.fields, info.partitioned)):
-        listed = ", ".join(f"t.{quoted(each)}" for each in columns)
-        yield f"SELECT {listed} FROM {quoted(name)} AS t WHERE {any_partition(info.required_filter, 't')}"
+    if info and (sql := read_in_publishing(mart, name, info)):
+        yield sql
+
+
+def read_in_publishing(mart: Mart, name: TableName, info: TableInfo, is_whole: bool = False) -> str | None:
+    """A query that reads as much of the mart's table as a write does.
+
+    With `is_whole`, that includes the staged rows of a `table`, which are taken to be as large as the stored ones.
+    """
+    columns = mart.mode.billed_in_full(info.fields, info.partitioned)
+    if is_whole and mart.mode.shape is Shape.WHOLE:
+        columns = [each.name for each in info.fields]
+    listed = ", ".join(f"t.{quoted(each)}" for each in columns)
+    return listed and f"SELECT {listed} FROM {quoted(name)} AS t WHERE {any_partition(info.required_filter, 't')}"

@@ -132,7 +132,17 @@ class Guards:
         run, day, validation = self._run, work.run_date, self._project.validations[work.node]
         run.sandbox_tables.bind_views(work.node, work.warehouse, day)
         earlier = run.observations.before(validation, day)
-        outcome = run_validation(run.project, work.warehouse, validation, day, run.stop, staged, earlier)
+        outcome = run_validation(
+            run.project,
+            work.warehouse,
+            validation,
+            day,
+            run.stop,
+            staged,
+            earlier,
+            run.stored.restrictions,
+            not run.request.is_deployed,
+        )
         # Bounds that are still being learned pass anything, so the reason must not be that the results were lost.
         if outcome.status == Status.SUCCEEDED and any(finding.learning for finding in outcome.findings):
             lost, rules = run.observations.lost(validation, day), validation.learned_bounds

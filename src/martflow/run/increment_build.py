@@ -126,7 +126,8 @@ class IncrementBuild:
         """The count and the hash of each partition: among the new rows and, if they can be compared, the stored."""
         column = days.date_field(new.fields, self._mart.settings.partition_by or "", "partition_by", new.at)
         day = days.day_of(column, new.zone, "t")
-        day = day if self._mart.mode.grain.name == "day" else f"DATE_TRUNC({day}, MONTH)"
+        grain = self._mart.mode.grain.name
+        day = day if grain == "day" else f"DATE_TRUNC({day}, {grain.upper()})"
         window = days.window_of(
             column, min(new.partitions), self._mart.mode.grain.period(max(new.partitions))[1], new.zone
         )

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from martflow.planning.disclosure import without_values
 from martflow.problems import WarehouseError
 from martflow.run.look import Focus, Look, Looking, StoredLook
 from martflow.run.tables import Tables
@@ -78,7 +79,7 @@ class Looks:
             self.failures.pop(node, None)
         except WarehouseError as error:
             self._looks.pop(node, None)
-            self.failures[node] = error.message
+            self.failures[node] = without_values(error, error.message)
 
     def _looked_at(self, node: str, scan: Scan, before: Look, wanted: set[Watch]) -> Look:
         tables, focus, is_wildcard = self._tables, self.focus(), scan.table.is_wildcard

@@ -13,7 +13,7 @@ from martflow.problems import Problem, WarehouseError, counted
 from martflow.project.marts import Mart
 from martflow.project.models import format_duration
 from martflow.project.nodes import suite_id
-from martflow.run.descriptions import with_inherited_descriptions
+from martflow.run.descriptions import described, remember_descriptions
 from martflow.run.guards import Guards
 from martflow.run.mart_build import MartBuild, RollbackError, SupersededError
 from martflow.run.past_query import PastQuery
@@ -66,8 +66,8 @@ class MartTask:
         return Work(self.run, self.node, run_date, self.turn.logger)
 
     def builder(self, work: Work) -> MartBuild:
-        mart = with_inherited_descriptions(self.run.project, work.warehouse, self.node)
         run, validate = self.run, self.validate if self.step.suite else None
+        mart = run.stored.restrictions.tagging(described(run.stored, self.node), work.warehouse)
         keep = partial(run.keeper.keep, work.warehouse, mart, run.flow_run_id or "", run.stop)
         return MartBuild(work.warehouse, mart, run.stop, self.ask.permissions, validate, keep)
 
@@ -142,7 +142,7 @@ class MartTask:
             self.run.stop.check()
             if verdict.causes:
                 raise WarehouseError(
-                    f"{self.run.project.label(table)}, as of {run_date}, fails its suite: {verdict.message}"
+                    f"{self.run.project.label(table)}, as of {run_date}, fails its suite: {verdict.bare_message}"
                 )
 
     def attempt(self, work: Work, build: Callable[[], Outcome]) -> Outcome:
@@ -175,6 +175,7 @@ class MartTask:
         run, previous = self.run, self.run.planner.previous
         if sandbox := run.warehouse.placement.sandbox:
             sandbox.held[self.mart.name] = run.stored.lineage(self.node)
+        remember_descriptions(run.stored, self.node)
         warnings = {*work.charge.warnings, *more, *filter(None, [run.keeper.warnings.get(self.node)])}
         if self.node not in previous.publishes:
             warnings.update(likely_renames(work.warehouse, self.mart, former_marts(run.project, previous), run.stop))

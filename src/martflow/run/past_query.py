@@ -140,6 +140,7 @@ class PastQuery:
             return f"({on_one_line(without_terminator(query.sql), {})})"
         warehouse, stop = self.work.warehouse, self.work.run.stop.within(mart.settings.timeout)
         query = replace(query, settings=query.settings.model_copy(update={"mode": "table"}))
+        query = self._stored.restrictions.tagging(query, warehouse)
         rows = warehouse.stage(warehouse.placement.placed(query), self.run_date, stop, digest(self.work.node, path))
         self.validate(path[-1], rows)
         staged.callback(warehouse.discard, rows)

@@ -7,6 +7,7 @@ from datetime import date
 from martflow.modes.base import Delete, Insert, Statement
 from martflow.modes.partition import Partition
 from martflow.problems import Location
+from martflow.project.column_settings import leaves_of
 from martflow.project.marts import Mart
 from martflow.run.stored import Stored, now
 from martflow.sql import days
@@ -126,7 +127,12 @@ class PuttingBack:
             )
             own = f"SELECT {', '.join(values)} FROM {quoted(self._table)} AS t WHERE {self._within(staying, 't')}"
             sql = f"{sql} AND NOT IFNULL({self._within(staying, 't')}, FALSE) UNION ALL {own}"
-        query = replace(mart, name=self._table, own_name=mart.name, sql=sql, trees={})
+        settings = mart.settings.model_copy(update={"allow_filtered": False, "allow_masked": False})
+        query = replace(mart, name=self._table, own_name=mart.name, sql=sql, settings=settings, trees={})
+        if tags := {**(self.info.policy_tags if self.info else {}), **source.policy_tags}:
+            query = replace(
+                query, policy_tags=lambda fields: {path: tags[path] for path in leaves_of(fields) if path in tags}
+            )
         return self.warehouse.stage(query, day, self.stored.stop, "back")
 
     def _statements(self, staying: Collection[date]) -> list[Statement]:

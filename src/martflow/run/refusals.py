@@ -47,10 +47,11 @@ def forgetting(mart: Mart) -> WarehouseError:
         setting, whole = "partition_window", f"every day from @run_date{first:+d} to @run_date{last:+d}"
         advice = "Filter on all those days, or remove partition_window."
     else:
-        setting, whole = "partition_grain", "a whole month"
+        unit = mart.mode.grain.name
+        setting, whole, start = "partition_grain", f"a whole {unit}", f"DATE_TRUNC(@run_date, {unit.upper()})"
         advice = (
-            "Filter from DATE_TRUNC(@run_date, MONTH) on, or remove partition_grain. "
-            "To keep only each month's last rows, date them with DATE_TRUNC(@run_date, MONTH)."
+            f"Filter from {start} on, or remove partition_grain. "
+            f"To keep only each {unit}'s last rows, date them with {start}."
         )
     return WarehouseError(
         f"each run replaces {whole}, and the query leaves out days that the run before it writes. "

@@ -41,9 +41,9 @@ def take_over(warehouse: Warehouse, mart: Mart, run_date: date, stop: Stop) -> N
     before, ledger = read_ledger(warehouse, old, former, info, stop), placement.ledgers(mart.name)[0]
     warehouse.drop(ledger, stop)
     if warehouse.describe(source := before.former or before.table, stop, with_fields=False):
-        warehouse.clone(source, ledger, None, stop)
+        warehouse.copy(source, ledger, None, stop)
     stamp = replace(info.stamp or Stamp(mart.mode.stamp, run_date), lineage=CLONE if placement.sandbox else "")
-    warehouse.clone(former, placement.written(mart.name), stamp, stop)
+    warehouse.copy(former, placement.written(mart.name), stamp, stop)
     # A run with the older files may have written between the two.
     if read_ledger(warehouse, old, former, info, stop).version != before.version:
         warehouse.drop(placement.written(mart.name), stop)

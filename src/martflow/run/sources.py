@@ -1,6 +1,7 @@
 """Waits for a source, by its `ready` rule or else for the day that its readers ask for."""
 
 import time
+from dataclasses import replace
 from datetime import date, timedelta
 
 from martflow.planning.outcomes import Outcome, Status
@@ -31,7 +32,7 @@ def await_source(work: Work, turn: Turn | None, may_wait: bool) -> Outcome:
             return work.ended(Status.SUCCEEDED, f"ready: {result.seen}")
         if last or turn is None:
             prefix = f"not ready after waiting {format_duration(wait)}. Last seen: " if wait else ""
-            return work.ended(Status.FAILED, prefix + result.seen)
+            return replace(work.ended(Status.FAILED, prefix + result.seen), quotes=result.quotes)
         if result.seen != reported:
             reported = result.seen
             work.logger.info("%s: waiting up to %s; %s", work.label, format_duration(wait), reported)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import NamedTuple
 
+from martflow.planning.disclosure import without_values
 from martflow.problems import CannotStartError, WarehouseError
 from martflow.run.stored import Stored
 from martflow.state.survey import Survey
@@ -54,7 +55,7 @@ def standing_of(stored: Stored, selected: Collection[str], left_alone: Collectio
     except StoppedError:
         return None
     except (WarehouseError, CannotStartError) as error:
-        return Standing(failure=str(error))
+        return Standing(failure=without_values(error))
 
 
 def _changed_sources(survey: Survey, stored: Stored, marts: Collection[str]) -> dict[str, list[str]]:

@@ -22,6 +22,7 @@ from martflow.warehouse.formats import EarlierNews, EarlierRows, StoredDefinitio
 from martflow.warehouse.ledger import Ledger, gone_partitions, read_ledger
 from martflow.warehouse.notes import Notes
 from martflow.warehouse.protocol import Charge, TableInfo, Warehouse
+from martflow.warehouse.restrictions import Restrictions, describe_as_read
 from martflow.warehouse.stop import Stop
 
 _STARTED = "started"
@@ -56,6 +57,7 @@ class Stored:
         self.record, self.notes = record_of(project, warehouse, stop, first), Notes(warehouse, stop)
         self.tables = Tables(self.definitions, self.warehouse, stop)
         self.reads = Reads(self.inputs, self.tables.fields)
+        self.restrictions = Restrictions(project, self._described)
         self.focus: Focus | None = None
         self.looks = Looks(self.tables, Watches(self.reads, self.tables.fields), self.notes, self._focus)
         self.asked_through: date | None = None
@@ -78,7 +80,13 @@ class Stored:
         """Its table may have changed."""
         self.tables.forget(node)
         self.looks.forget(node)
+        self.restrictions.forget(self.tables.name(node))
         self._fetched.pop(node, None)
+
+    def _described(self, name: TableName) -> TableInfo | None:
+        if str(name) in self.project.graph.parents:
+            return self.tables.info(str(name), with_fields=True)
+        return describe_as_read(self.warehouse, name, self.stop)
 
     @cached_property
     def started(self) -> date | None:

@@ -61,6 +61,8 @@ class TableTask:
         outcome = task.published(work, rows)
         if mart.function:
             return replace(outcome, message="created.")
+        if any(job.is_restricted for job in work.charge.jobs):
+            return outcome  # A policy can change what its query sees, and no table's version would tell.
         return replace(outcome, proof=unchanged.proof(stamp.version, rows, task.verdicts.get(day)))
 
     def _would_roll_back(self, held: Stamp, run_date: date) -> bool:

@@ -52,7 +52,9 @@ class Unchanged:
         project, stored = self.run.project, self.run.stored
         if self.stamp.definition != stored.definitions.in_the_files(self.node) or not self._is_steady(self.node):
             return ""
-        versions = {}
+        versions, settings = {}, project.marts[self.node].settings
+        if settings.allow_filtered or settings.allow_masked:
+            return ""
         for parent in (each for each in stored.inputs.direct(self.node) if not project.is_view(each)):
             info = None if stored.tables.name(parent).is_wildcard else stored.tables.info(parent)
             if not (info and info.version) or info.loses_rows:
@@ -60,8 +62,7 @@ class Unchanged:
             # Skipping a parent changes its labels, and so its version. Its own task sees an edit by hand.
             is_skippable = project.is_plain_table(parent) and info.stamp and self._is_steady(parent)
             versions[parent] = info.stamp.version if info.stamp and is_skippable else info.version
-        settings = project.marts[self.node].settings
-        layout = (settings.partition_by, settings.cluster_by)
+        layout = (settings.partition_by, settings.partition_grain, settings.partition_range, settings.cluster_by)
         return digest(_RELEASE, self.stamp.definition, self.stamp.reads, self.stamp.lineage, versions, layout)
 
     def proof_for(self, table: TableInfo) -> Proof | None:

@@ -7,6 +7,7 @@ from datetime import date
 from functools import cached_property
 from typing import Any, Protocol
 
+from martflow.planning.disclosure import passages_of
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.plan import Step, dated
 from martflow.planning.progress import Activity
@@ -76,9 +77,18 @@ class Work:
             return self.ended(Status.CANCELLED, "the run was stopped.")
         if isinstance(error, WarehouseError):
             meant = error.meant if isinstance(error, RollbackError) else None
-            return replace(self.ended(Status.FAILED, str(error)), rollback_to=meant)
+            may_travel = bool(passages_of(error)) and self._lets_values_travel()
+            return replace(self.ended(Status.FAILED, "").failed_with(error, may_travel), rollback_to=meant)
         self.logger.exception("%s: unexpected error", self.label)
         return self.ended(Status.FAILED, f"unexpected {type(error).__name__}: {error}")
+
+    def _lets_values_travel(self) -> bool:
+        """An error does not say which column a value is from, so none that the node reads may be restricted."""
+        project, stored = self.run.project, self.run.stored
+        name = (
+            project.validations[self.node].table if self.node in project.validations else stored.tables.name(self.node)
+        )
+        return project.settings.samples and stored.restrictions.may_leave([name], None, self.warehouse, self.run.stop)
 
     def ended(self, status: Status, message: str, rows: int | None = None) -> Outcome:
         kind = self.run.project.kind(self.node)

@@ -14,13 +14,25 @@ from martflow.sql.references import AnalysedSql
 from martflow.sql.resolver import remembered
 from martflow.sql.scopes import LEAVES, Frame
 from martflow.sql.syntax import star_of
-from martflow.sql.types import UNKNOWN, Type, struct_of, written_type
+from martflow.sql.types import UNKNOWN, Type, array_of, struct_of, written_type
 
 ELEMENT, UNSURE = "unnest", "?"
 """Steps that no function makes: taking an array's elements, and a way that cannot be followed."""
 _ONLY_NAMING = (exp.Column, exp.Alias, exp.Paren, exp.Query, exp.Struct, exp.Tuple, exp.PropertyEQ)
 # What these return has the fields of their first argument, as in ARRAY_AGG(row ORDER BY day LIMIT 1)[OFFSET(0)].
 _KEEPING_FIELDS = (*signatures.CHOOSING, exp.ArrayAgg, exp.Bracket, exp.Distinct)
+_HANDING_ON: dict[type[exp.Expr], tuple[str, ...]] = {
+    **dict.fromkeys(signatures.CHOOSING, ("this",)),
+    **dict.fromkeys((exp.Min, exp.Max, exp.PercentileDisc, exp.Nullif, exp.Cast, exp.TryCast), ("this",)),
+    **dict.fromkeys((exp.SafeFunc, exp.Filter, exp.Collate, exp.ArrayReverse, exp.ArraySlice), ("this",)),
+    **dict.fromkeys((exp.ArrayAgg, exp.Bracket, exp.ArrayFirst, exp.ArrayLast, exp.GroupConcat), ("this",)),
+    **dict.fromkeys((exp.Distinct, exp.Array), ("expressions",)),
+    **{
+        kind: signatures.MEETING[kind]
+        for kind in (exp.Coalesce, exp.Greatest, exp.Least, exp.ArrayConcat, exp.Lag, exp.Lead, exp.If, exp.Case)
+    },
+}
+"""The arguments whose values each of these can give back as they are."""
 _READ_AS_A_WHOLE = (exp.Column, exp.Dot, exp.Query, exp.Anonymous, *signatures.CHAINED)
 
 
@@ -37,6 +49,8 @@ class Sourced(Type):
     origins: frozenset[Origin] = field(default=frozenset(), repr=False)
     steps: frozenset[str] = field(default=frozenset(), repr=False)
     """The functions, operators and constants that went into it. None if it passes through unchanged."""
+    copies: frozenset[Origin] = field(default=frozenset(), repr=False)
+    """The origins whose values it can hold unchanged, if only in some rows, as after a COALESCE or a UNION."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Type) and (self.name, self.parts, self.names) == (other.name, other.parts, other.names)
@@ -47,7 +61,7 @@ class Sourced(Type):
     def element(self) -> Type:
         element = super().element
         inner = element if self.parts else self
-        return _sourced(element, origins_of(inner), steps_of(inner) | {ELEMENT})
+        return _sourced(element, origins_of(inner), steps_of(inner) | {ELEMENT}, copies_of(inner))
 
     def member(self, name: str) -> Type | None:
         found = super().member(name)
@@ -57,14 +71,33 @@ class Sourced(Type):
 
     def unlisted(self, name: str, kind: Type) -> "Sourced":
         """A member that is known only by being used."""
+        copies = [Origin(table, (*path, name.lower())) for table, path in self.copies]
         if self.steps - {ELEMENT}:
-            return _sourced(kind, self.origins, self.steps)
-        return _sourced(kind, (Origin(table, (*path, name.lower())) for table, path in self.origins), ())
+            return _sourced(kind, self.origins, self.steps, copies)
+        return _sourced(kind, (Origin(table, (*path, name.lower())) for table, path in self.origins), (), copies)
 
 
-def _sourced(kind: Type, origins: Iterable[Origin], steps: Iterable[str]) -> Sourced:
+def _sourced(kind: Type, origins: Iterable[Origin], steps: Iterable[str], copies: Iterable[Origin] = ()) -> Sourced:
     traits = (kind.name, kind.parts, kind.names, kind.is_open, kind.literal)
-    return Sourced(*traits, origins=frozenset(origins), steps=frozenset(steps))
+    return Sourced(*traits, origins=frozenset(origins), steps=frozenset(steps), copies=frozenset(copies))
+
+
+def copies_of(kind: Type) -> frozenset[Origin]:
+    return kind.copies if isinstance(kind, Sourced) else frozenset().union(*map(copies_of, kind.parts))
+
+
+def _holding(kind: Type, values: Sequence[Type]) -> Sourced:
+    """The same, knowing that it can hold these values, or as an array hold them as its elements."""
+    if kind.name == "ARRAY":
+        values = [each if each.name == "ARRAY" else array_of(each) for each in values]
+    else:
+        values = [each.element if each.name == "ARRAY" else each for each in values]
+    parts = tuple(
+        _holding(part, [each.parts[index] if len(each.parts) == len(kind.parts) else each for each in values])
+        for index, part in enumerate(kind.parts)
+    )
+    copies = frozenset().union(*map(copies_of, values))
+    return _sourced(replace(kind, parts=parts), origins_of(kind), steps_of(kind), copies)
 
 
 def origins_of(kind: Type) -> frozenset[Origin]:
@@ -80,7 +113,7 @@ def steps_of(kind: Type) -> frozenset[str]:
 def stored(shape: Type, origin: Origin) -> Sourced:
     """A table's shape, in which each column and field is its own origin."""
     places = [Origin(origin.table, (*origin.path, name.lower())) for name in shape.names] or [origin]
-    return _sourced(replace(shape, parts=tuple(map(stored, shape.parts, places))), [origin], ())
+    return _sourced(replace(shape, parts=tuple(map(stored, shape.parts, places))), [origin], (), [origin])
 
 
 def trace_origins(analysed: AnalysedSql, shape_of: Callable[[TableName], Type]) -> Type:
@@ -111,14 +144,14 @@ def _either(kind: Type, sides: Sequence[Type]) -> Sourced:
     sides = [side for side in sides if side.name != "NULL"]
     if kind.parts and all(len(side.parts) == len(kind.parts) and not side.is_open for side in sides):
         parts = tuple(_either(part, [side.parts[index] for side in sides]) for index, part in enumerate(kind.parts))
-        return replace(_computed(kind, sides), parts=parts)
-    return _computed(kind, sides, [UNSURE] if kind.parts else ())
+        return replace(_holding(_computed(kind, sides), sides), parts=parts)
+    return _holding(_computed(kind, sides, [UNSURE] if kind.parts else ()), sides)
 
 
 class _OriginResolver(ScriptResolver):
     def _typed(self, value: exp.Expr | None, kind: exp.Expr | None) -> Type:
         found = self.of(value).settled() if value else UNKNOWN
-        return _computed(written_type(kind) if kind else found, [found])
+        return _holding(_computed(written_type(kind) if kind else found, [found]), [found])
 
     def value(self, column: exp.Column, path: list[exp.Expr]) -> Type:
         name, found = path[0].name, list(meanings(column, path, self))
@@ -131,7 +164,7 @@ class _OriginResolver(ScriptResolver):
         able = [row for row in rows if row.is_open or name.lower() in PSEUDO_COLUMNS]
         kind = field_of(sure, path[1:], self) if sure else UNKNOWN
         if len(able) != 1 or not isinstance(able[0], Sourced) or (sure and sure is not found[0] and origins_of(kind)):
-            return _computed(kind, [kind], [UNSURE])
+            return _holding(_computed(kind, [kind], [UNSURE]), [kind])
         value: Type = able[0].unlisted(name, kind)
         for part in path[1:]:
             value = value.member(part.name) or UNKNOWN
@@ -153,7 +186,13 @@ class _OriginResolver(ScriptResolver):
                 pending += () if type(each) in LEAVES else each.iter_expressions()
         whole = _computed(kind, inputs, steps)
         keeps_fields = isinstance(node, _KEEPING_FIELDS) or (isinstance(node, exp.Array) and len(node.expressions) == 1)
-        return replace(whole, parts=kind.parts) if keeps_fields else whole
+        result = replace(whole, parts=kind.parts) if keeps_fields else whole
+        if isinstance(node, exp.Anonymous):  # The body of a function gives its result.
+            return _holding(result, [kind])
+        handed_on = [each for each in node.iter_expressions() if each.arg_key in _HANDING_ON.get(type(node), ())]
+        if isinstance(node, exp.Bracket) and handed_on:
+            return _holding(result, [kind])
+        return _holding(result, list(map(self.of, handed_on))) if handed_on else result
 
     @remembered
     def selected(self, query: exp.Expr) -> Type:
@@ -170,7 +209,8 @@ class _OriginResolver(ScriptResolver):
             # The columns that are not listed are those of the table under its star.
             starred = [row for row in self._starred(query) if row.is_open]
             if len(starred) == 1:
-                return _sourced(result, origins_of(starred[0]), steps_of(starred[0]) - {ELEMENT})
+                only = starred[0]
+                return _sourced(result, origins_of(only), steps_of(only) - {ELEMENT}, copies_of(only))
             return _sourced(result, (), [UNSURE])
         return result
 
@@ -188,8 +228,10 @@ class _OriginResolver(ScriptResolver):
         chosen = choice.expressions if node.unpivot else [choice.this]
         inputs = [self.of(column) for each in chosen for column in each.find_all(exp.Column)]
         kept = self.star(frame.inputs[0]).without(column.name for column in node.find_all(exp.Column))
+        held = inputs if node.unpivot else []
         made = (
-            kind if kept.named(name) else _computed(kind, [kind, *inputs], [node.key]) for name, kind in row.members
+            kind if kept.named(name) else _holding(_computed(kind, [kind, *inputs], [node.key]), [kind, *held])
+            for name, kind in row.members
         )
         return replace(row, parts=tuple(made))
 

@@ -10,7 +10,7 @@ from martflow.project.marts import Mart
 def partitions_between(mart: Mart, first: date, last: date) -> list[date]:
     grain = mart.mode.grain
     days = date_range(grain.period(first)[0], last)
-    return days if grain is DAYS else [day for day in days if day.day == 1]
+    return days if grain is DAYS else [day for day in days if day == grain.period(day)[0]]
 
 
 def window_of(mart: Mart, run_date: date) -> list[date]:

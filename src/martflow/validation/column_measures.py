@@ -13,7 +13,7 @@ import pandas as pd  # type: ignore[import-untyped]
 from martflow.problems import counted
 from martflow.validation.columns import EXACT, Column, any_of, one_nan
 from martflow.validation.measures import Aggregate, Measure, Measurement, Rule
-from martflow.validation.wording import reveals_values, shown
+from martflow.validation.wording import shown
 
 _MOST_VALUES = 20
 
@@ -50,9 +50,8 @@ def _failing_on_nan(rule: Rule, measure: Measure) -> Measure:
 
 
 def _of_value(rule: Rule, metric: str, value: object, failing: str | None = None) -> Measurement:
-    observed = rule.subject.hidden(shown(value)) if reveals_values(rule.kind) else shown(value)
     rows = rule.select(failing or rule.column.is_filled)
-    return Measurement({metric: value}, observed, rows, value, sampled=rule.columns if failing else None)
+    return Measurement({metric: value}, shown(value), rows, value, sampled=rule.columns if failing else None)
 
 
 def _counts(rule: Rule, name: str) -> Measure:

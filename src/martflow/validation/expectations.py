@@ -11,13 +11,14 @@ from typing import Any
 
 from great_expectations.expectations import registry
 
-from martflow.planning.findings import Finding, Observation
+from martflow.planning.disclosure import HIDDEN, Forms, passages_of, travelling, without_values
+from martflow.planning.findings import Finding, Observation, Seen
 from martflow.problems import WarehouseError
 from martflow.project.suites import QUERY_ARGUMENTS, Entry
 from martflow.sql.fields import find_field
 from martflow.sql.names import quoted
 from martflow.validation import table_measures
-from martflow.validation.arguments import BOUNDS, arguments, other_table, stand_in_bounds
+from martflow.validation.arguments import BOUNDS, ArgumentError, arguments, other_table, stand_in_bounds
 from martflow.validation.column_measures import of_column
 from martflow.validation.columns import Column
 from martflow.validation.conversions import Converter
@@ -48,6 +49,11 @@ class Prepared:
         given |= {key: subject.resolve(sql) for key, sql in entry.expectation.queries() if key in QUERY_ARGUMENTS}
         if other := other_table(entry.expectation, subject.project.settings.project):
             given["other_table_name"] = subject.all_rows_of(other)
+        self._fields = converter.columns
+        if self._learned and self._reveals_values and any(map(subject.is_restricted, self._columns)):
+            raise ArgumentError(
+                ["history"], "the column is restricted, and the record would keep its values. Give bounds."
+            )
         columns = [Column.of(each) for each in converter.columns]
         self.rule = Rule(kind, given, columns, subject.rows(converter.condition()), subject)
         self.measure = _measure(self.rule, getattr(self._built, "map_metric", None))
@@ -69,40 +75,79 @@ class Prepared:
         return replace(learned, bounds={key: each for key, each in learned.bounds.items() if key in self._stand_ins})
 
     @cached_property
-    def blank(self) -> Finding:
-        expectation, learned = self._expectation, self._learned
-        bounds = learned.bounds if learned and not learned.is_learning else {}
-        expected = in_words(expectation, self._plain | bounds, self._typed | bounds)
-        column = self._typed.get("column")
-        if learned and learned.is_learning and len(learned.bounds) == 2:
+    def _columns(self) -> list[str]:
+        return [field.name for field in self._fields]
+
+    @cached_property
+    def _reveals_values(self) -> bool:
+        """Whether what it observes is, or may as well be, a value of the data."""
+        kind = self._expectation.type
+        if reveals_values(kind) or not reveals_values(kind, is_restricted=True):
+            return reveals_values(kind)
+        return any(map(self.subject.is_restricted, self._columns))
+
+    def _expected(self, with_values: bool) -> str:
+        """Learned bounds are made of what it has observed."""
+        expectation, learned, column = self._expectation, self._learned, self._typed.get("column")
+        if learned is None:
+            return self._in_words
+        shows_bounds = not learned.is_learning and (with_values or not self._reveals_values)
+        if not shows_bounds and len(learned.bounds) == 2:
             about = expectation.type.removeprefix("expect_").removesuffix("_to_be_between").replace("_", " ")
             expected = f"The {about}{f' of {column}' if column else ''} must stay near its usual value."
+        else:
+            bounds = learned.bounds if shows_bounds else {}
+            expected = in_words(expectation, self._plain | bounds, self._typed | bounds)
+        return f"{expected} {learned.note}" if shows_bounds or learned.is_learning else expected
+
+    @cached_property
+    def _in_words(self) -> str:
+        return in_words(self._expectation, self._plain, self._typed)
+
+    def _finding(self, forms: Forms[Seen]) -> Finding:
+        column, learned = self._typed.get("column"), self._learned
         return replace(
-            blank_finding(self.subject, self.entry),
-            expected=f"{expected} {learned.note}" if learned else expected,
+            blank_finding(self.subject, self.entry).of(forms),
             learning=bool(learned and learned.is_learning),
             column=column if column and find_field(self.subject.fields, column) else None,
         )
 
+    @cached_property
+    def _lets_travel(self) -> bool:
+        return self.subject.lets_travel(self._columns or None)
+
+    def saying(self, observed: Forms[str]) -> Finding:
+        """For when it has no value."""
+        shows = (False, self._reveals_values and self._lets_travel, True)
+        return self._finding(Forms(*map(Seen, map(self._expected, shows), observed)))
+
+    def raised(self, error: WarehouseError) -> Finding:
+        text = f"it could not be evaluated: {error.message}"
+        quotes = passages_of(error, bool(passages_of(error)) and self.subject.lets_travel())
+        return replace(self.saying(Forms(without_values(error, text), travelling(text, quotes), text)), raised=True)
+
     def finding(self, values: Sequence[object]) -> Finding:
         """`values` are those of its measure's aggregates. Raises WarehouseError."""
-        subject, kind = self.subject, self.rule.kind
+        subject = self.subject
         found = self.measure.finish(*values, *map(subject.query, self.measure.queries))
         if found.passed is None:
             found = self._judged(found)
         value: Any = found.value
         is_number = isinstance(value, Real | Decimal) and not isinstance(value, bool) and math.isfinite(value)
         trend = self._trend(float(value), bool(found.passed)) if is_number else ()
+        full = Seen(self._expected(True), found.observed, float(value) if is_number else None, (), trend)
+        bare = Seen(self._expected(False), HIDDEN) if self._reveals_values else full
+        shown_to_all = full if self._reveals_values and self._lets_travel else bare
+        samples, travelling_samples = ((), ()) if found.passed else self._samples(found)
         failing = None if found.passed else found.failing_rows
         return replace(
-            self.blank,
+            self._finding(
+                Forms(bare, shown_to_all._replace(samples=travelling_samples), full._replace(samples=samples))
+            ),
             passed=bool(found.passed),
-            trend=trend,
-            observed=found.observed,
-            value=float(value) if is_number and (subject.samples or trend or not reveals_values(kind)) else None,
+            lesson=trend[-1] if trend else None,
             unexpected_rows=found.unexpected_rows,
             checked_rows=found.checked_rows,
-            samples=self._samples(found) if subject.samples and not found.passed else (),
             failing_rows_query=failing,
             query_once_published=failing and subject.once_published(failing),
         )
@@ -117,7 +162,7 @@ class Prepared:
         result = built._validate({name: found.metrics[name] for name in needed}, runtime)
         if not found.observed:  # Only it works out a divergence.
             divergence = result["result"]["observed_value"]
-            found = replace(found, value=divergence, observed=self.subject.hidden(shown(divergence)))
+            found = replace(found, value=divergence, observed=shown(divergence))
         return replace(found, passed=bool(result["success"]))
 
     def _trend(self, value: float, passed: bool) -> tuple[Observation, ...]:
@@ -127,17 +172,29 @@ class Prepared:
         latest = Observation(self.subject.run_date, value, low, high, met=passed)
         return (*self.subject.earlier.get(self._key, ())[-_PLOTTED:], latest)
 
-    def _samples(self, found: Measurement) -> tuple[str, ...]:
+    def _samples(self, found: Measurement) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """For a terminal, and those that may travel. The second lack any restricted column of the key."""
+        subject = self.subject
         if found.sampled is None:
-            return tuple(found.samples[: 2 * MOST_SAMPLES])
+            given = tuple(found.samples[: 2 * MOST_SAMPLES])
+            return given, given if given and self._lets_travel else ()
+        may_travel = self._lets_travel if found.sampled else subject.lets_travel()
+        if not (may_travel or subject.has_a_terminal):
+            return (), ()
         names = [each.sql for each in found.sampled]
-        key = [quoted(each) for each in self.subject.key if names and quoted(each) not in names]
+        key = [each for each in subject.key if names and quoted(each) not in names]
         try:
-            wanted = ", ".join([*names, *key]) or "*"
-            rows = self.subject.query(f"SELECT {wanted} FROM ({found.failing_rows}) LIMIT {4 * MOST_SAMPLES}")
+            wanted = ", ".join([*names, *map(quoted, key)]) or "*"
+            rows = subject.query(f"SELECT {wanted} FROM ({found.failing_rows}) LIMIT {4 * MOST_SAMPLES}").as_dicts()
         except WarehouseError:
-            return ()  # The verdict stands without them.
-        return tuple(dict.fromkeys(sample(row, len(key), bool(names)) for row in rows.as_dicts()))[:MOST_SAMPLES]
+            return (), ()  # The verdict stands without them.
+
+        def without(columns: Sequence[str]) -> tuple[str, ...]:
+            kept = ({name: value for name, value in row.items() if name not in columns} for row in rows)
+            texts = (sample(row, len(key) - len(columns), bool(names)) for row in kept)
+            return tuple(dict.fromkeys(texts))[:MOST_SAMPLES]
+
+        return without(()), without(list(filter(subject.is_restricted, key))) if may_travel else ()
 
 
 def _measure(rule: Rule, map_metric: str | None) -> Measure:

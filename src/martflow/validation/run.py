@@ -6,16 +6,17 @@ from datetime import date, datetime
 from functools import cache
 from itertools import chain
 
+from martflow.planning.disclosure import passages_of
 from martflow.planning.findings import Earlier, describe
 from martflow.planning.outcomes import Outcome, Status
 from martflow.problems import WarehouseError
-from martflow.project.marts import Mart
 from martflow.project.models import format_duration
 from martflow.project.nodes import Kind
 from martflow.project.project import Project
 from martflow.project.validations import Validation
 from martflow.validation.subject import Subject
 from martflow.warehouse.protocol import Staged, Warehouse
+from martflow.warehouse.restrictions import Restrictions
 from martflow.warehouse.stop import Stop, TimedOutError
 
 
@@ -39,11 +40,14 @@ def run_validation(
     stop: Stop,
     staged: Staged | None = None,
     earlier: Earlier | None = None,
+    restrictions: Restrictions | None = None,
+    has_a_terminal: bool = True,
 ) -> Outcome:
     """Checks `staged` if given, else the table as it stands or the query's result. Raises only StoppedError."""
     from martflow.validation.verdict import evaluate
 
     started = datetime.now(project.settings.zone)
+    restrictions = restrictions or Restrictions.of(project, warehouse, stop)
     subject = Subject(
         project,
         warehouse,
@@ -52,11 +56,13 @@ def run_validation(
         run_date,
         stop.within(validation.timeout),
         earlier or {},
+        restrictions=restrictions,
+        has_a_terminal=has_a_terminal,
     )
     outcome = Outcome(validation.id, Kind.VALIDATION, Status.FAILED, started_at=started)
     try:
-        if validation.sql and validation.query_path:
-            result = Mart(validation.table, validation.query_path, validation.sql, reads=validation.reads)
+        if result := validation.as_a_mart:
+            result = restrictions.tagging(result, warehouse)
             staged = warehouse.stage(warehouse.placement.placed(result), run_date, subject.stop)
             subject = replace(subject, table=staged.table)
         if staged and staged.info:
@@ -70,7 +76,7 @@ def run_validation(
             evidence = f"{what} in {staged.whereabouts}."
             outcome = replace(outcome, evidence=evidence, message=f"{outcome.message}\n{evidence}")
     except WarehouseError as error:
-        outcome = replace(outcome, message=str(error))
+        outcome = outcome.failed_with(error, bool(passages_of(error)) and subject.lets_travel())
     except TimedOutError:
         limit = format_duration(validation.timeout or 0)
         outcome = replace(outcome, message=f"{validation.locate('timeout')}: it timed out after {limit}.")

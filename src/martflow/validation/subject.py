@@ -1,12 +1,12 @@
 """The rows that a suite checks, and the SQL that reaches them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from martflow.planning.findings import Earlier
-from martflow.problems import without_values
 from martflow.project.calendar import date_range
 from martflow.project.marts import Mart
 from martflow.project.project import Project
@@ -18,10 +18,10 @@ from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
 from martflow.sql.references import analyse
 from martflow.warehouse.protocol import MissingTableError, Query, Rows, TableInfo, Warehouse
+from martflow.warehouse.restrictions import Restrictions
 from martflow.warehouse.stop import Stop
 
 _BATCH_MARK = "(SELECT martflow_batch)"
-_HIDDEN = "(samples are off)"
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Subject:
     """The expectation at hand. If it is a shared one, its file's keys count too."""
     described: dict[TableName, TableInfo] = field(default_factory=dict)
     """Shared by its copies."""
+    restrictions: Restrictions | None = None
+    """Without them, no value may travel."""
+    has_a_terminal: bool = True
+    """Otherwise nobody would see the samples that may not travel, so they are not fetched."""
 
     @property
     def zone(self) -> ZoneInfo:
@@ -57,15 +61,15 @@ class Subject:
         names = next((suite.key for suite in reversed(self._suites) if suite.key), ())
         return [found.name for name in names if (found := find_field(self.fields, name))]
 
-    @property
-    def samples(self) -> bool:
-        return self.validation.shows_values(self.project.settings.samples)
+    def lets_travel(self, columns: Sequence[str] | None = None) -> bool:
+        """Whether values of these columns may leave the terminal. None stands for any that its SQL can read."""
+        if not (self.restrictions and self.validation.shows_values(self.project.settings.samples)):
+            return False
+        tables = [self.validation.table, *(self.validation.reads if columns is None else ())]
+        return self.restrictions.may_leave(tables, columns, self.warehouse, self.stop)
 
-    def hidden(self, text: str) -> str:
-        return text if self.samples else _HIDDEN
-
-    def discreet(self, message: str) -> str:
-        return message if self.samples else without_values(message)
+    def is_restricted(self, column: str) -> bool:
+        return bool(self.restrictions and self.restrictions.is_restricted(self.validation.table, (column.lower(),)))
 
     @property
     def fields(self) -> tuple[Field, ...]:

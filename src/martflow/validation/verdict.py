@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from martflow.planning.disclosure import Forms
 from martflow.planning.findings import Finding
 from martflow.problems import WarehouseError
 from martflow.project.calendar import date_spans
@@ -76,8 +77,8 @@ def _finding(prepared: Prepared, known: Mapping[Aggregate, Any]) -> Finding:
         raise
     except Exception as error:  # Great Expectations raises errors of every class.
         # A place in generated SQL would tell an owner nothing.
-        cause = error.message if isinstance(error, WarehouseError) else str(error)
-        return replace(prepared.blank, raised=True, observed=f"it could not be evaluated: {subject.discreet(cause)}")
+        failure = error if isinstance(error, WarehouseError) else WarehouseError(str(error)).quoting(str(error))
+        return prepared.raised(failure)
     allowed = subject.allows_empty
     observed = "no rows to check" if allowed else "its row_condition matches no row, and allow_empty is off"
-    return replace(prepared.blank, passed=allowed, observed=observed, checked_rows=0)
+    return replace(prepared.saying(Forms(observed, observed, observed)), passed=allowed, checked_rows=0)

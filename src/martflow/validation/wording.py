@@ -17,7 +17,8 @@ from martflow.validation.columns import EXACT
 
 _LONGEST_VALUE = 120
 # The observed value of these is one of the table's own values.
-_REVEALING = re.compile(r"distinct_values|most_common|_(min|max|median|quantile_values)_to|kl_divergence")
+_REVEALING = re.compile(r"most_common|_(min|max|median|quantile_values)_to|kl_divergence")
+_OF_THE_VALUES = re.compile(r"column_(sum|mean|stdev)_to")
 
 
 def shown(value: object, whole: bool = False) -> str:
@@ -111,5 +112,6 @@ def _as_word(parameter: str, value: object) -> str:
     return f'"{value}"' if parameter.startswith(("regex", "like")) else value
 
 
-def reveals_values(kind: str) -> bool:
-    return bool(_REVEALING.search(kind))
+def reveals_values(kind: str, is_restricted: bool = False) -> bool:
+    """Of a restricted column, only counts may be told."""
+    return bool(_REVEALING.search(kind) or (is_restricted and _OF_THE_VALUES.search(kind)))

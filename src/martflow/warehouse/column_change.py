@@ -8,7 +8,7 @@ from martflow.project.marts import Mart
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.protocol import TableInfo
-from martflow.warehouse.schema_change import loses_digits, refused_changes
+from martflow.warehouse.schema_change import loses_digits, partitioning_changes, refused_changes
 
 
 @dataclass(frozen=True)
@@ -87,16 +87,16 @@ class ColumnChange:
         return bool(self.renames) or old != new
 
     def refusals(self) -> Iterator[str]:
-        table, column = self.table, self.mart.settings.partition_by
+        table = self.table
         before = table.partition_by
         if before and not table.partitioned:  # Locally a partition is only a name.
             before = self.renames.get(before, before)
-        if column and before is not None and before.lower() != column.lower():
-            yield f"it is now partitioned by the column {column}"
+        if before is not None:
+            yield from partitioning_changes(self.mart, before, table.partition_unit)
         if lacking := [name for name in self.mart.mode.added_columns if not find_field(self.stored, name)]:
             yield f"the table has no column {lacking[0]}, which mode {self.mart.mode.name} needs for its earlier rows"
-        for name in sorted({*self.renames, *self.dropped} & set(table.cluster_by)):
-            yield f"the table is clustered by {name}, which BigQuery can neither rename nor drop"
+        for name in sorted({*self.renames, *self.dropped} & table.fixed_columns.keys()):
+            yield f"the table is {table.fixed_columns[name]} by {name}, which BigQuery can neither rename nor drop"
         yield from refused_changes(self.mart, self.stored, self.new or ())
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from martflow.modes.grain import DAYS, MONTHS
+from martflow.modes.grain import DAYS, GRAINS
 from martflow.modes.registry import stamps_history
 from martflow.project.calendar import date_range, date_spans
 from martflow.project.marts import Mart
@@ -155,12 +155,12 @@ def _receipts(mart: Mart, dated: Sequence[tuple[date, int, str]]) -> tuple[dict[
 
 def _regrouped(mart: Mart, receipts: Mapping[date, Receipt], unit: str) -> dict[date, Receipt]:
     """After a change of mode or of grain, a receipt no longer tells how many rows its partition has."""
-    regrouped = {}
+    regrouped, before, grains = {}, GRAINS.get(unit, DAYS), list(GRAINS.values())
     for first, receipt in receipts.items():
-        last = max(first, min(MONTHS.period(first)[1], receipt.run_date)) if unit == MONTHS.name else first
+        last = max(first, min(before.period(first)[1], receipt.run_date))
         for day in date_range(first, last):
-            is_daily = unit == MONTHS.name and mart.mode.grain is DAYS
-            run_date = (owner_of(mart, day, receipt.run_date) or day) if is_daily else receipt.run_date
+            is_finer = grains.index(mart.mode.grain) < grains.index(before)
+            run_date = (owner_of(mart, day, receipt.run_date) or day) if is_finer else receipt.run_date
             regrouped[mart.mode.grain.period(day)[0]] = receipt._replace(day=run_date.toordinal(), rows=None)
     return regrouped
 

@@ -1,13 +1,14 @@
 """What martflow asks of a warehouse. All SQL that crosses it is BigQuery's, and any thread may call it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from martflow.modes.base import Check, Statement
 from martflow.planning.outcomes import Job
-from martflow.problems import Problem, WarehouseError
+from martflow.problems import Location, Problem, WarehouseError
+from martflow.project.access_settings import PolicyTag
 from martflow.project.column_settings import ColumnPath
 from martflow.project.marts import Mart
 from martflow.project.placement import Placement
@@ -36,6 +37,10 @@ class CannotKeepError(WarehouseError):
 
 class UnreadableSourceError(WarehouseError):
     """A source's file cannot be read, perhaps because it is still being written."""
+
+    def __init__(self, message: str, at: Location | None = None) -> None:
+        super().__init__(message, at)
+        self.quoting(message, instead="the file cannot be read. `martflow check` says why.")
 
 
 class NeedsPartitionFilterError(WarehouseError):
@@ -97,8 +102,15 @@ class TableInfo:
     rows: int | None = field(default=None, compare=False)
     """From metadata. None where that does not tell, as for a view or while rows are streamed in."""
     partition_by: str | None = field(default=None, compare=False)
-    """Empty if no column partitions it by time. None where one could from now on."""
-    cluster_by: Sequence[str] = field(default=(), compare=False)
+    """Empty if no column partitions it. None where one could from now on."""
+    partition_unit: str = field(default="", compare=False)
+    """Such as day, or a range. Empty where that is not known."""
+    fixed_columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Those that can be neither renamed nor dropped, each with what the table does by it."""
+    policy_tags: Mapping[ColumnPath, PolicyTag] = field(default_factory=dict, compare=False)
+    guarded_columns: Collection[ColumnPath] = field(default=(), compare=False)
+    """Those with a policy tag, or with any other policy of their own."""
+    view_query: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -173,7 +185,9 @@ class Estimator(Protocol):
     def estimate(self, query: Query, stop: Stop) -> Estimate:
         """Has the warehouse check a query without running it."""
 
-    def check_change(self, mart: Mart, fields: Sequence[Field], held: TableInfo, stop: Stop) -> None:
+    def check_change(
+        self, mart: Mart, fields: Sequence[Field], held: TableInfo, stop: Stop, renamed: Collection[str] = ()
+    ) -> None:
         """Raises if the policies of a mart's table would keep a run from giving it these columns."""
 
     def check_creation(self, mart: Mart, fields: Sequence[Field], stamp: Stamp, stop: Stop) -> str | None:
@@ -224,6 +238,9 @@ class Warehouse(Protocol):
         `fields` are in the table's order. A ledger may lack the last, which is then NULL.
         """
 
+    def has_row_policies(self, name: TableName, stop: Stop) -> bool:
+        """For a view: whether a table behind it has."""
+
     def explain_missing(self, name: TableName) -> str:
         """Says that there is no such table, and the likely fix."""
 
@@ -252,6 +269,9 @@ class Warehouse(Protocol):
 
     def clone(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         """Makes a new table of the sandbox that has the rows and the layout of `source`."""
+
+    def copy(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
+        """As `clone`, for a table that takes the other's place: it stands alone, and has the same labels and grants."""
 
     def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         """Makes a clone that goes after KEPT_LIFETIME. Raises CannotKeepError if none can be made."""

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from functools import cache, cached_property
 from typing import Any
 
+from martflow.planning.disclosure import Forms, passages_of, without_values
 from martflow.problems import WarehouseError
 from martflow.project.project import Project, Source
 from martflow.project.source_rules import READY_PARAMETERS, Ready
@@ -37,6 +38,7 @@ def _is_steady(sql: str, default_project: str) -> bool:
 class ProbeResult:
     ready: bool
     seen: str
+    quotes: tuple[Forms[str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Probe:
             self._require_table()
             return ProbeResult(True, "its readiness query is true." if ready.query else "the table exists.")
         except (MissingTableError, UnreadableSourceError) as error:
-            return ProbeResult(False, str(error))
+            return ProbeResult(False, without_values(error), passages_of(error))
         except WarehouseError as error:
             if not error.may_pass:
                 raise
@@ -166,7 +168,7 @@ class Probe:
         if select("1", f"{name} >= {start}", dated.name):
             return ProbeResult(True, f"it has a row with {column} dated {oldest} or later.")
         missing = f"no row with {column} dated {oldest} or later"
-        if not last:
+        if not last or (dated.name.lower(),) in info.guarded_columns:
             return ProbeResult(False, f"{missing}.")
         ((newest,),) = select(f"MAX({name})", f"{name} < {start}", dated.name)
         if newest is None:

@@ -15,6 +15,24 @@ def added_columns(old: Sequence[Field], new: Sequence[Field]) -> list[Field]:
     return [field for field in new if not find_field(old, field.name)]
 
 
+def range_unit(start: int, end: int, step: int) -> str:
+    return f"{start} to {end} in steps of {step}"
+
+
+def partitioning_changes(mart: Mart, column: str, unit: str) -> Iterator[str]:
+    """From that of its table. A table keeps what the .yml does not mention, and mode partition suits any grain."""
+    settings = mart.settings
+    if not settings.partition_by:
+        return
+    by_range, has_grain = settings.partition_range, "partition_grain" in settings.model_fields_set
+    if column.lower() != settings.partition_by.lower():
+        yield f"it is now partitioned by the column {settings.partition_by}"
+    elif by_range and unit not in ("", wanted := range_unit(by_range.start, by_range.end, by_range.step)):
+        yield f"it is now partitioned from {wanted}"
+    elif has_grain and not mart.mode.is_partitioned and unit not in ("", settings.partition_grain):
+        yield f"it is now partitioned by {settings.partition_grain}"
+
+
 def breaking_changes(old: Sequence[Field], new: Sequence[Field]) -> Iterator[str]:
     """The changes that cannot be made in place, each naming its column."""
     for field in old:

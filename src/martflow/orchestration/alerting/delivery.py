@@ -9,11 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from http import HTTPStatus
 from queue import SimpleQueue
 from typing import Any
 
 from prefect import get_run_logger
 from prefect.client.orchestration import get_client
+from prefect.exceptions import PrefectHTTPStatusError
 
 from martflow.alerts import pager, slack
 from martflow.alerts.alert import Alert, Origin
@@ -40,7 +42,12 @@ class Routes:
 def read_routes(names: Names) -> Routes:
     with get_client(sync_client=True) as client:
         channels = channels_in_use(client, names)
-        saved = [each for name in (names.slack, names.paging) for each in client.read_automations_by_name(name)]
+        try:
+            saved = [each for name in (names.slack, names.paging) for each in client.read_automations_by_name(name)]
+        except PrefectHTTPStatusError as error:
+            if error.response.status_code != HTTPStatus.FORBIDDEN:
+                raise
+            saved = []  # A role that cannot see whether they are paused must still tell people.
     return Routes(
         {name: channel.address for name, channel in channels.items() if channel.address},
         frozenset(each.name for each in saved if not each.enabled),
@@ -79,7 +86,7 @@ class Delivery:
         self._for_slack.put(post)
 
     def page(self, alert: Alert, key: str) -> None:
-        routes = self._routes()
+        routes, alert = self._routes(), alert.for_a_page()
         address = None if self._names.paging in routes.paused else routes.addresses.get(self._names.pager)
         sent = address and self._reached(
             address, lambda: pager.send(address.url, address.key, "trigger", key, self._origin.page(alert))

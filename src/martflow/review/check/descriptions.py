@@ -1,4 +1,4 @@
-"""Finds descriptions of columns that do not exist."""
+"""Finds descriptions and policy tags of columns that do not exist."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def problems(project: Project, flow: Flow) -> Iterator[Problem]:
         for name, column in project.settings_of(node).columns.items():
             if column.description and function and not function.gives_table:
                 faults[_place(project, node, name)].append(f"{project.label(node)} is a function, with no columns.")
-            elif column.description:
+            elif column.description or column.policy_tag:
                 faults[_place(project, node, name)].append(_fault(flow.shape_of(table), name, project.label(node)))
     for (path, keys), found in faults.items():
         if all(found):
@@ -33,7 +33,7 @@ def problems(project: Project, flow: Flow) -> Iterator[Problem]:
 def _place(project: Project, node: str, name: str) -> tuple[str, tuple[str, ...]]:
     """The file that describes it, and the keys there."""
     if node in project.marts:
-        return project.marts[node].places["columns"].path, ("columns", name)
+        return project.marts[node].places[f"columns.{name}"].path, ("columns", name)
     columns = project.sources[node].rule.columns
     entry = next(each for each in project.source_rules.entries if each.values.get("columns") is columns)
     return entry.location.path, (entry.key, "columns", name)

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 from graphlib import TopologicalSorter
+from zoneinfo import ZoneInfo
 
 from sqlglot import exp
 
@@ -22,12 +23,16 @@ from martflow.review.check.missing_tables import places_reading
 from martflow.review.check.suite_dry_runs import SuiteDryRuns
 from martflow.review.flow import Flow, parsed, validation_queries
 from martflow.review.sources import LiveSources
+from martflow.run.alteration import swaps_made
+from martflow.run.cost import read_in_publishing
 from martflow.sql.edits import place_in_original, replace_tables, with_columns
-from martflow.sql.fields import Field, known_fields, of_fields
+from martflow.sql.fields import Field, find_field, known_fields, of_fields
 from martflow.sql.functions import is_any_type
 from martflow.sql.names import TableName
 from martflow.sql.types import Type, unknown
 from martflow.state.receipts import Stamp
+from martflow.warehouse.column_change import swaps
+from martflow.warehouse.ledger import read_ledger
 from martflow.warehouse.protocol import (
     Charge,
     Estimate,
@@ -52,9 +57,10 @@ class DryRuns:
     def __init__(self, project: Project, warehouse: Warehouse, run_date: date) -> None:
         self._project, self._warehouse, self._run_date = project, warehouse, run_date
         self._live = LiveSources(warehouse)
+        self.live_info = self._live.info
         self._usable: dict[TableName, str | None] = {}
         """The tables that a dry run can read, each with its stand-in if it needs one."""
-        self._columns: dict[TableName, tuple[Field, ...]] = {}
+        self.columns: dict[TableName, tuple[Field, ...]] = {}
         """Of each result, as BigQuery gave them."""
         self._not_created: dict[str, list[Mart]] = defaultdict(list)
         """The marts whose CREATE statement had no dry run, by the reason."""
@@ -80,14 +86,14 @@ class DryRuns:
     def _check_suites_and_rules(self, pool: Executor) -> None:
         """Those whose tables are broken or missing are left out, since that has been reported."""
         project, usable = self._project, self._usable
-        planned = {name: fields for name, fields in self._columns.items() if usable.get(name)}
+        planned = {name: fields for name, fields in self.columns.items() if usable.get(name)}
         dry_runs = SuiteDryRuns(project, self._warehouse, self._run_date, planned)
 
         def of_suite(validation: Validation) -> list[Problem]:
             is_readable = all(name in usable or name.is_metadata for name in [validation.table, *validation.reads])
             if validation.problems or not is_readable:
                 return []
-            return dry_runs.of_suite(validation, self._columns.get(validation.table))
+            return dry_runs.of_suite(validation, self.columns.get(validation.table))
 
         def of_rule(source: Source) -> list[Problem]:
             return list(dry_runs.of_rule(source)) if source.name in usable and source.rule.ready else []
@@ -207,10 +213,7 @@ class DryRuns:
             return
         if node in self._project.marts:
             self.scans[node] = Scan(estimate.bytes, tuple(sorted(map(str, stand_ins))))
-            limit = mart.settings.maximum_bytes_billed or self._project.settings.maximum_bytes_billed
-            if limit and estimate.bytes > limit:
-                message = f"it would scan {estimate.bytes:,} bytes, over its maximum_bytes_billed of {limit:,}."
-                self.warnings.append(Problem(Location(mart.path), message))
+            self.warnings += self._over_its_limit(warehouse, mart, estimate.bytes)
         # BigQuery makes up names for a query's result, which the mended mart will not have.
         if not self.flow.unstorable[node]:
             fields = estimate.fields or known_fields(self.flow.shapes[node])
@@ -219,10 +222,49 @@ class DryRuns:
                 self._check_creation(warehouse, replace(mart, sql=sql), fields)
                 self.warnings += self._risks(mart)
                 if live := self._live.info(mart.name) or (mart.former_name and self._live.info(mart.former_name)):
-                    self.errors += refusals.of_table(self._project.marts[node], live, fields, warehouse)
+                    self.errors += refusals.of_table(
+                        self._project.marts[node], live, fields, warehouse, self._swapped(mart, live)
+                    )
+
+    def _swapped(self, mart: Mart, live: TableInfo) -> Sequence[str]:
+        if not (mart.mode.keeps_history and swaps(mart, live.fields)):
+            return ()
+        return swaps_made(read_ledger(self._warehouse, mart, mart.name, live, Stop()).history.beginning, live.fields)
+
+    def _over_its_limit(self, warehouse: Estimator, mart: Mart, scanned: int) -> Iterator[Problem]:
+        """The limit is for each job, and the one that publishes the rows can read more than the query."""
+        limit = mart.settings.maximum_bytes_billed or self._project.settings.maximum_bytes_billed
+        if not limit:
+            return
+        sizes = {"it would scan": scanned}
+        if (live := self._live.info(mart.name)) and (
+            sql := read_in_publishing(mart, mart.name, live, is_whole=suite_id(mart.name) in self._project.validations)
+        ):
+            with suppress(WarehouseError):
+                sizes["publishing its rows would bill up to"] = warehouse.estimate(Query(sql), Stop()).bytes
+        for what, size in sizes.items():
+            if size > limit:
+                yield Problem(
+                    Location(mart.path), f"{what} {size:,} bytes, over its maximum_bytes_billed of {limit:,}."
+                )
 
     def _risks(self, mart: Mart) -> Iterator[Problem]:
-        """What BigQuery may refuse, and no dry run shows."""
+        """What BigQuery may refuse or bill, and no dry run shows."""
+        dated, zone = (
+            find_field(self.columns.get(mart.name, ()), mart.settings.partition_by or ""),
+            self._project.settings.timezone,
+        )
+        if (
+            mart.mode.is_partitioned
+            and dated
+            and dated.type == "TIMESTAMP"
+            and _is_off_utc(self._project.settings.zone)
+        ):
+            yield Problem(
+                mart.places.get("partition_by") or Location(mart.path),
+                f"BigQuery partitions a TIMESTAMP by UTC, so each day in {zone} lies in two partitions, and "
+                f"replacing it bills both in full. Partition by a column such as DATE({dated.name}, '{zone}').",
+            )
         for name, place in mart.reads.items() if mart.mode.stores_rows else ():
             parent, stored = self._project.marts.get(str(name)), self._live.info(name)
             is_seen = stored and stored.required_filter and not self._usable.get(name)
@@ -256,7 +298,7 @@ class DryRuns:
         node = str(mart.name)
         live = self._live.info(mart.name) if node in self._project.marts else None
         if fields:
-            self.flow.shapes[node], self._columns[mart.name] = of_fields(fields), tuple(fields)
+            self.flow.shapes[node], self.columns[mart.name] = of_fields(fields), tuple(fields)
             unchanged = live and _types(live.fields) == _types(fields)
             self._usable[mart.name] = None if unchanged else no_rows(_types(fields))
         elif live and tuple(each.name for each in live.fields) == self.flow.shapes[node].names:
@@ -264,6 +306,10 @@ class DryRuns:
         elif self._project.graph.children.get(node) or suite_id(node) in self._project.validations:
             message = "no dry run of its suite or the marts below it: its new columns are unknown until it is built."
             self.warnings.append(Problem(Location(mart.path), message))
+
+
+def _is_off_utc(zone: ZoneInfo) -> bool:
+    return any(zone.utcoffset(datetime(2025, month, 1, tzinfo=zone)) for month in (1, 7))
 
 
 def _needs_real_tables(mart: Mart, names: Collection[TableName]) -> bool:

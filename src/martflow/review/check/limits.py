@@ -31,6 +31,8 @@ def of_settings(mart: Mart, shape: Type) -> Iterator[tuple[KeyPath, str]]:
             ["cluster_by"],
             f"BigQuery clusters by at most {_MOST_CLUSTERING_COLUMNS} columns. Keep those most filtered on.",
         )
+    if settings.partition_range and (kind := _type_of(shape, settings.partition_by or "")) not in (None, "INT64"):
+        yield ["partition_range"], f"{settings.partition_by} is {kind}, and ranges need an INT64. Remove this key."
     for index, name in enumerate(settings.cluster_by):
         if (kind := _type_of(shape, name)) and kind not in _CLUSTERED:
             yield ["cluster_by", index], f"{name} is {kind}, and BigQuery clusters only by {', '.join(_CLUSTERED)}."

@@ -54,7 +54,7 @@ def of_mart(project: Project, mart: Mart, flow: Flow) -> Iterator[Problem]:
         for index, name in enumerate(getattr(settings, key))
     )
     for keys, column in named:
-        if fault := _fault(shape, column, label, needs_date=keys[0] == "partition_by"):
+        if fault := _fault(shape, column, label, needs_date=keys[0] == "partition_by" and not settings.partition_range):
             yield Problem(_setting_at(project, mart, keys), f"{keys[0]}: {fault}")
     for keys, fault in limits.of_settings(mart, shape):
         yield Problem(_setting_at(project, mart, keys), f"{keys[0]}: {fault}")

@@ -1,6 +1,6 @@
 """What a run would refuse to do to a mart's table. Each is an error, so the pull request fails, not the night."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from martflow.problems import Location, Problem, WarehouseError
 from martflow.project.marts import Mart
@@ -15,16 +15,20 @@ from martflow.warehouse.schema_change import refuse_to_lose_history
 from martflow.warehouse.stop import Stop
 
 
-def of_table(mart: Mart, info: TableInfo, fields: Sequence[Field], warehouse: Estimator | None) -> Iterator[Problem]:
-    """`fields` are those of its query, and empty if they are not known."""
+def of_table(
+    mart: Mart, info: TableInfo, fields: Sequence[Field], warehouse: Estimator | None, swapped: Collection[str] = ()
+) -> Iterator[Problem]:
+    """`fields` are those of its query, and empty if they are not known. `swapped` is as its ledger has it."""
     try:
         refuse_to_replace_history(mart, info)
+        renamed: Collection[str] = ()
         if fields and mart.mode.keeps_history and info.fields and not info.is_view:
             # Only its ledger tells whether names have been swapped, so it is enough that one of the two will do.
             changes = (ColumnChange(mart, info, fields, made) for made in ((), swaps(mart, fields)))
             refuse_to_lose_history(mart, min((list(each.refusals()) for each in changes), key=len))
+            renamed = ColumnChange(mart, info, fields, swapped).renames
         if fields and warehouse and mart.mode.stores_rows:
-            warehouse.check_change(mart, fields, info, Stop())
+            warehouse.check_change(mart, fields, info, Stop(), renamed)
     except WarehouseError as error:
         yield error.problem(Location(mart.path))
 

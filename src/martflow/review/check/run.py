@@ -11,6 +11,7 @@ from martflow.project.columns import ColumnLineage
 from martflow.project.project import Project
 from martflow.review import look_alikes
 from martflow.review.check import advice, descriptions, named_columns, refusals
+from martflow.review.check.access import AccessCheck
 from martflow.review.check.dry_runs import DryRuns, Scan
 from martflow.review.check.missing_tables import local_gaps
 from martflow.review.check.watching import Watching
@@ -30,12 +31,14 @@ class Checked:
     errors: list[Problem]
     warnings: list[Problem]
     scans: Mapping[str, Scan] = field(default_factory=dict)
+    policy_tags: Mapping[str, Mapping[str, Mapping[str, object]]] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, object]:
         return {
             "errors": [each.to_json() for each in self.errors],
             "warnings": [each.to_json() for each in self.warnings],
             "scans": {node: {"bytes": scan.bytes, "stand_ins": scan.stand_ins} for node, scan in self.scans.items()},
+            "policy_tags": self.policy_tags,
         }
 
 
@@ -79,7 +82,10 @@ def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_d
     errors += refusals.of_renames(Stored(project, warehouse, target, Stop()), refusals.renamed_marts(project))
     alike = look_alikes.warnings(ColumnLineage(project, flow.shape_of))
     warnings = [*dry_runs.warnings, *gone, *alike, *advice.warnings(project), *watching.warnings(on_bigquery=True)]
-    return replace(_with_the_rest(project, errors, warnings), scans=dry_runs.scans)
+    access = AccessCheck(project, warehouse, dry_runs.live_info, dry_runs.columns)
+    access.run()
+    checked = _with_the_rest(project, [*errors, *access.errors], [*warnings, *access.warnings])
+    return replace(checked, scans=dry_runs.scans, policy_tags=access.tags)
 
 
 def _with_the_rest(project: Project, errors: Iterable[Problem], warnings: Iterable[Problem]) -> Checked:

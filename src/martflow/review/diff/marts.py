@@ -7,7 +7,8 @@ from datetime import date
 from functools import cached_property
 from itertools import compress, groupby
 
-from martflow.problems import CannotStartError, WarehouseError, counted, suggestion, without_values
+from martflow.planning.disclosure import without_values
+from martflow.problems import CannotStartError, WarehouseError, counted, suggestion
 from martflow.project.calendar import date_range, date_spans
 from martflow.project.marts import Mart
 from martflow.project.nodes import suite_id
@@ -115,7 +116,7 @@ class Comparer:
         except WarehouseError as error:
             # Only a view runs SQL that can fail on a value.
             is_safe = mart.mode.stores_rows or self._shows_values(mart)
-            diff.error = error.message if is_safe else without_values(error.message)
+            diff.error = error.message if is_safe else without_values(error, error.message)
         return diff
 
     def _compare_rows(self, mart: Mart, diff: MartDiff, before: TableInfo | None, after: TableInfo) -> None:

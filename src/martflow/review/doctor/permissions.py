@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.cloud import bigquery
 
@@ -16,10 +16,10 @@ from martflow.sql import days
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.catalog import reference
-from martflow.warehouse.bigquery.datasets import DatasetName
+from martflow.warehouse.bigquery.datasets import DatasetName, principal_of
 from martflow.warehouse.bigquery.jobs import Statement
-from martflow.warehouse.bigquery.policies import was_filtered
 from martflow.warehouse.bigquery.routines import Routines
+from martflow.warehouse.bigquery.visibility import Visibility
 from martflow.warehouse.bigquery.warehouse import BigQueryWarehouse
 from martflow.warehouse.protocol import Charge, MissingTableError, NeedsPartitionFilterError, Query
 from martflow.warehouse.stop import Stop
@@ -64,7 +64,7 @@ class Account:
         role = f"roles/bigquery.{role}"
         if self.email is None:
             return f"Grant {role} on it to the account that runs martflow."
-        member = f"{'serviceAccount' if self.email.endswith('.gserviceaccount.com') else 'user'}:{self.email}"
+        member = principal_of(self.email)
         if dataset:
             return f'Have an owner run in BigQuery: GRANT `{role}` ON SCHEMA `{project}.{dataset}` TO "{member}"'
         return f"Have an owner run: gcloud projects add-iam-policy-binding {project} --member={member} --role={role}"
@@ -136,7 +136,7 @@ class Account:
     def may_read(self, dataset: DatasetName) -> Diagnosis:
         project = self.warehouse.project
         sources = [each for each in project.sources.values() if (each.name.project, each.name.dataset) == dataset]
-        name, faults, awaited, filtered, grant = f"sources in {'.'.join(dataset)}", [], [], [], ""
+        name, faults, awaited, grant = f"sources in {'.'.join(dataset)}", list[str](), [], ""
         if self.warehouse.placement.sandbox:
             # It reads production's marts and record too. One table of a dataset shows whether it may.
             try:
@@ -151,7 +151,7 @@ class Account:
         for source in sources:
             label = project.label(str(source.name))
             try:
-                filtered += [label] if self._has_row_policies(source) else []
+                faults += (f"{label}: {fault}" for fault in self._hidden_parts(source, self._read(source)))
             except _DeniedError as error:
                 is_tagged = "policy tag" in error.args[1]
                 faults.append(
@@ -169,19 +169,25 @@ class Account:
             return Diagnosis(
                 name, "failed", f"{'; '.join(faults[:10])}{' and more' if faults[10:] else ''}. {grant}".strip()
             )
-        if filtered:
-            advice = (
-                "Marts get only the rows granted to this account, perhaps none: make sure that a policy grants all."
-            )
-            return Diagnosis(name, "skipped", f"row access policies filter {listed(filtered)}. {advice}")
         if awaited:
             return Diagnosis(
                 name, "skipped", f"not there yet, so a run would wait: {listed(awaited)}. Any others can be read."
             )
         return Diagnosis(name, "passed", f"{counted(len(sources), 'source')} can be read.")
 
-    def _has_row_policies(self, source: Source) -> bool:
-        """Reads it with LIMIT 0, which is free and needs the same rights. Raises if it cannot be read."""
+    def _hidden_parts(self, source: Source, job: Any) -> set[str]:
+        """Why the marts that read it would fail."""
+        warehouse, faults = self.warehouse, set[str]()
+        readers = (each for each in warehouse.project.marts.values() if source.name in each.reads)
+        for mart in readers if job else ():
+            try:
+                Visibility(warehouse.jobs, warehouse.catalog, mart, self.stop).require_all(job)
+            except WarehouseError as error:
+                faults.add(error.message.removesuffix("."))
+        return faults
+
+    def _read(self, source: Source) -> Any:
+        """With LIMIT 0, which is free and needs the same rights. Returns the job, if it ran. Raises if it may not."""
         table = name = source.name
         if name.is_wildcard:
             shards = _using("tables.list", lambda: self.warehouse.tables(name.project, name.dataset))
@@ -194,12 +200,12 @@ class Account:
         try:
             # The limit is for a view or an external table that BigQuery would scan all the same.
             jobs = replace(self.warehouse.jobs, charge=Charge(node="doctor", maximum_bytes_billed=_MOST_BYTES))
-            return was_filtered(_using("tables.getData", lambda: jobs.run(statement, self.stop, use_query_cache=False)))
+            return _using("tables.getData", lambda: jobs.run(statement, self.stop, use_query_cache=False))
         except NeedsPartitionFilterError:  # Of a table behind a view. The marts bring their own filters.
-            return False
+            return None
         except MissingTableError as error:  # It exists, so it is in another location, or a view of what is gone.
             raise WarehouseError(error.message) from None
         except RefusedError as error:
             if error.reason != "bytesBilledLimitExceeded":
                 raise
-            return False
+            return None

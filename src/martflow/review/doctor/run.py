@@ -11,6 +11,7 @@ from martflow.project.diagnosis import Diagnosis
 from martflow.project.placement import Placement
 from martflow.project.project import Project
 from martflow.project.sandbox import sandbox_of
+from martflow.review.doctor.access import CLOSED_CHECK, check_closed, check_settings
 from martflow.review.doctor.expiry import check_expiry
 from martflow.review.doctor.partitions import METADATA_CHECK, check_source_partitions
 from martflow.review.doctor.permissions import Account
@@ -23,7 +24,8 @@ from martflow.warehouse.stop import Stop
 
 
 def skipped_from(first: str, reason: str) -> Iterator[Diagnosis]:
-    names = ["credentials", "jobs", "locations", "expiry", "permissions", "sources", "trial builds", METADATA_CHECK]
+    names = ["credentials", "jobs", "locations", "expiry", CLOSED_CHECK, "permissions", "sources"]
+    names += ["trial builds", METADATA_CHECK]
     return (Diagnosis(name, "skipped", reason) for name in names[names.index(first) :])
 
 
@@ -53,11 +55,16 @@ def check_bigquery(project: Project, target: str, credentials: object, stop: Sto
             yield check_expiry(project, warehouse.catalog, pool, stop)
         except WarehouseError as error:
             yield Diagnosis("expiry", "skipped", f"{error} See the permissions below.")
+        try:
+            yield check_closed(account)
+        except WarehouseError as error:
+            yield Diagnosis(CLOSED_CHECK, "skipped", f"{error} Try again.")
         trial = Trial(warehouse, account)
         with trial.scratch_dataset() as removal:
             yield from pool.map(
                 partial(account.may_write, may_create=trial.may_create), warehouse.catalog.datasets.written
             )
+            yield from check_settings(account, pool)
             sources = warehouse.catalog.datasets.read
             yield from pool.map(account.may_read, sources)
             yield from filter(None, pool.map(partial(check_source_partitions, account), sources))

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 # The client's own retries would go on for minutes whatever a stop says, and its requests have no time-out.
 ONCE: dict[str, Any] = {"retry": None, "timeout": 60}
-TRANSIENT_REASONS = ("backendError", "internalError", "rateLimitExceeded", "badGateway")
+TRANSIENT_REASONS = ("backendError", "internalError", "rateLimitExceeded", "badGateway", "tableUnavailable")
 # A table that shows a Google Sheet is read through Drive.
 SCOPES = [f"https://www.googleapis.com/auth/{name}" for name in ("cloud-platform", "drive.readonly")]
 FIRST_PAUSE = 1.0
@@ -50,10 +50,7 @@ class RefusedError(WarehouseError):
         self.status, self.reason = status, reason
         # A quota is renewed too late for a retry, but perhaps not for a wait of hours.
         self.may_pass = may_pass or reason == "quotaExceeded"
-
-    @property
-    def is_denial(self) -> bool:
-        return self.reason == "accessDenied"
+        self.is_denial = reason == "accessDenied"
 
 
 def make_client(project: str, payer: str, target: Target, credentials: Any, connections: int) -> bigquery.Client:

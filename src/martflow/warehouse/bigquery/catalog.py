@@ -1,5 +1,7 @@
 """The metadata of tables."""
 
+import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -10,6 +12,7 @@ from urllib.parse import quote
 
 from google.cloud import bigquery
 
+from martflow.planning.pacing import Pacer
 from martflow.problems import WarehouseError
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field, standard_type
@@ -18,11 +21,15 @@ from martflow.state.receipts import Stamp, version_at
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.descriptions import descriptions_of
+from martflow.warehouse.bigquery.tags import guarded_columns, tags_of
 from martflow.warehouse.protocol import MissingTableError, TableInfo
+from martflow.warehouse.schema_change import range_unit
 from martflow.warehouse.stop import Stop
 
 _MODE_LABEL, _DATE_LABEL, _RECEIPT_LABEL = STAMP_LABELS = "martflow_mode", "martflow_date", "martflow_receipt"
 _LINEAGE_LABEL = "martflow_lineage"
+# BigQuery allows an account 100 requests a second for each method.
+_LOOKUPS_A_MINUTE, _LOOKUPS_AT_ONCE = 70 * 60, 25
 
 
 def reference(name: TableName) -> bigquery.TableReference:
@@ -85,8 +92,9 @@ def stamp_in(labels: Mapping[str, str]) -> Stamp | None:
 
 
 def metadata_version(table: Any) -> str:
-    """The time alone may miss a delete, or a partition that has expired."""
-    return f"{version_at(table.modified) if table.modified else ''}-{table.num_rows}-{table.num_bytes}"
+    """The time alone may miss a delete, a partition that has expired, or a table that was put in its place."""
+    modified, created = (version_at(each) if each else "" for each in (table.modified, table.created))
+    return f"{modified}-{table.num_rows}-{table.num_bytes}-{created}"
 
 
 def _metadata_covers_rows(table: Any) -> bool:
@@ -103,6 +111,7 @@ def rows_of(table: Any) -> int | None:
 
 def info_of(table: Any) -> TableInfo:
     modified = table.modified if table.table_type == "TABLE" else None
+    partitioning = table.time_partitioning or table.range_partitioning
     return TableInfo(
         fields_of(table.schema),
         stamp_of(table),
@@ -115,19 +124,121 @@ def info_of(table: Any) -> TableInfo:
         resource=table,
         descriptions=descriptions_of(table),
         rows=rows_of(table),
-        partition_by=(table.time_partitioning and table.time_partitioning.field) or "",
-        cluster_by=table.clustering_fields or (),
+        partition_by=(partitioning and partitioning.field) or "",
+        partition_unit=_partition_unit(table),
+        fixed_columns=_fixed_columns(table),
+        policy_tags=tags_of(table),
+        guarded_columns=guarded_columns(table),
+        view_query=table.view_query if table.table_type == "VIEW" else table.mview_query,
     )
+
+
+def _partition_unit(table: Any) -> str:
+    if by_range := table.range_partitioning:
+        return range_unit(by_range.range_.start, by_range.range_.end, by_range.range_.interval)
+    return str(table.time_partitioning.type_).lower() if table.time_partitioning else ""
+
+
+def _fixed_columns(table: Any) -> dict[str, str]:
+    constraints = table.to_api_repr().get("tableConstraints") or {}
+    foreign = (pair for key in constraints.get("foreignKeys") or () for pair in key.get("columnReferences") or ())
+    keys = [*(constraints.get("primaryKey") or {}).get("columns", ()), *(pair["referencingColumn"] for pair in foreign)]
+    column = partition_column(table)
+    return (
+        dict.fromkeys(keys, "keyed")
+        | dict.fromkeys(table.clustering_fields or (), "clustered")
+        | ({column.name: "partitioned"} if column else {})
+    )
+
+
+def key_of(table: Any) -> str | None:
+    """The one that encrypts it, unless that is Google's."""
+    name = table.encryption_configuration.kms_key_name if table and table.encryption_configuration else None
+    return re.sub("/cryptoKeyVersions/.*", "", name) if name else None
 
 
 class Catalog:
     def __init__(self, client: bigquery.Client, datasets: Datasets) -> None:
         self._client, self.datasets = client, datasets
+        self._pacer = Pacer(_LOOKUPS_A_MINUTE, _LOOKUPS_AT_ONCE)
+        self._shows_everything: dict[TableName, bool] = {}
 
     def get(self, name: TableName, stop: Stop) -> bigquery.Table | None:
         with suppress(MissingTableError):
-            return call(lambda: self._client.get_table(reference(name), **ONCE), stop)
+            return self._get(name, stop)
         return None
+
+    def _get(self, name: TableName, stop: Stop) -> bigquery.Table:
+        time.sleep(max(0, self._pacer.reserve(time.monotonic()) - time.monotonic()))
+        return call(lambda: self._client.get_table(reference(name), **ONCE), stop)
+
+    def key_of(self, name: TableName, stop: Stop) -> str | None:
+        """The key for a table's rows, wherever they are copied: its own, the target's, or its dataset's."""
+        with suppress(RefusedError):  # A validation query has neither a table nor a dataset.
+            if key := key_of(self.get(name, stop)) or self.datasets.target.kms_key:
+                return key
+            dataset = self.datasets.get((name.project, name.dataset), stop)
+            if dataset and dataset.default_encryption_configuration:
+                return str(dataset.default_encryption_configuration.kms_key_name)
+        return self.datasets.target.kms_key
+
+    def _request(self, method: str, name: TableName, rest: str, stop: Stop, **options: Any) -> dict[str, Any]:
+        """The client has no method for these calls, or drops the parts that it does not know."""
+        connection: Any = self._client._connection
+        path = quote(reference(name).path) + rest
+        return dict(call(partial(connection.api_request, method, path, timeout=ONCE["timeout"], **options), stop))
+
+    def iam_policy(self, name: TableName, stop: Stop) -> dict[str, Any]:
+        return self._request("POST", name, ":getIamPolicy", stop, data={"options": {"requestedPolicyVersion": 1}})
+
+    def set_iam_policy(self, name: TableName, policy: Mapping[str, Any], stop: Stop) -> None:
+        """Its etag has BigQuery refuse it if another edit came first."""
+        self._request("POST", name, ":setIamPolicy", stop, data={"policy": policy})
+
+    def row_policies(self, name: TableName, stop: Stop) -> dict[str, str]:
+        """The filter of each."""
+        found, page = {}, dict[str, str]()
+        while True:
+            reply = self._request("GET", name, "/rowAccessPolicies", stop, query_params=page)
+            for each in reply.get("rowAccessPolicies") or ():
+                found[each["rowAccessPolicyReference"]["policyId"]] = each["filterPredicate"]
+            if not reply.get("nextPageToken"):
+                return found
+            page = {"pageToken": reply["nextPageToken"]}
+
+    def shows_everything(self, name: TableName, stop: Stop) -> bool:
+        """Whether the account saw all of a table when it was first asked. Only then may it list the rows, for free."""
+        if name not in self._shows_everything:
+            self._shows_everything[name] = self._may_list(name, (), stop) or self._is_a_view(name, stop)
+        return self._shows_everything[name]
+
+    def shows_all_rows(self, name: TableName, stop: Stop) -> bool:
+        """Whether no row policy hides any from the account now, whatever its columns have."""
+        if self._may_list(name, (), stop) or self._is_a_view(name, stop):
+            return True
+        with suppress(RefusedError):
+            table = self._get(name, stop)
+            guarded = {path[0] for path in guarded_columns(table)}
+            column = next((each.name for each in table.schema if each.name.lower() not in guarded), None)
+            return bool(guarded and column and self._may_list(name, [column], stop))
+        return False
+
+    def _may_list(self, name: TableName, columns: Sequence[str], stop: Stop) -> bool:
+        """What is no table, such as a wildcard, can have no row policy."""
+        try:
+            if not (name.is_wildcard or name.is_metadata):
+                self.cells(name, stop, 1, columns)
+        except RefusedError as error:
+            if error.may_pass:
+                raise
+            return False
+        return True
+
+    def _is_a_view(self, name: TableName, stop: Stop) -> bool:
+        """A job lists the tables behind it too."""
+        with suppress(RefusedError):
+            return bool(self._get(name, stop).table_type == "VIEW")
+        return False
 
     def names(self, project: str, dataset: str, stop: Stop, patient: bool = True) -> list[TableName]:
         def listing() -> list[TableName]:
@@ -142,14 +253,12 @@ class Catalog:
         self, name: TableName, stop: Stop, most: int | None = None, columns: Sequence[str] = ()
     ) -> list[list[Any]] | None:
         """Rows as text, read without a job. The client's own call needs the schema first, and is many times slower."""
-        connection: Any = self._client._connection
-        path, rows, page = f"{quote(reference(name).path)}/data", list[list[Any]](), dict[str, str]()
+        rows, page = list[list[Any]](), dict[str, str]()
         with suppress(MissingTableError):
             while True:
                 options = {"formatOptions.useInt64Timestamp": "true", "maxResults": most - len(rows)} if most else {}
                 options |= {"selectedFields": ",".join(columns)} if columns else {}
-                request = partial(connection.api_request, "GET", path, page | options, timeout=ONCE["timeout"])
-                reply = call(request, stop)
+                reply = self._request("GET", name, "/data", stop, query_params=page | options)
                 rows += ([cell["v"] for cell in row["f"]] for row in reply.get("rows") or ())
                 if not reply.get("pageToken") or len(rows) == most:
                     return rows
@@ -164,6 +273,11 @@ class Catalog:
         table = bigquery.Table(reference(name), schema_of(fields))
         if partition_by:
             table.time_partitioning = bigquery.TimePartitioning("MONTH", field=partition_by)
+        if key := self.datasets.target.kms_key:
+            table.encryption_configuration = bigquery.EncryptionConfiguration(key)
+        self.insert(table, stop)
+
+    def insert(self, table: bigquery.Table, stop: Stop) -> None:
         call(lambda: self._client.create_table(table, exists_ok=True, **ONCE), stop)
 
     def drop(self, name: TableName) -> None:
@@ -181,8 +295,8 @@ class Catalog:
         Every write comes here, so this is where a sandbox's table gets its whole lifetime again.
         """
         for attempts_left in reversed(range(5)):
-            table, known = deepcopy(known) or call(lambda: self._client.get_table(reference(name), **ONCE), stop), None
-            properties = [*change(table), *self._renew(table)]
+            table, known = deepcopy(known) or self._get(name, stop), None
+            properties = list(dict.fromkeys([*change(table), *self._renew(table)]))
             try:
                 return call(lambda: self._client.update_table(table, properties, **ONCE), stop) if properties else table  # noqa: B023
             except RefusedError as error:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -12,6 +12,7 @@ from google.cloud import bigquery
 from martflow.problems import WarehouseError
 from martflow.project.placement import Placement
 from martflow.project.project import Project
+from martflow.project.settings import Target
 from martflow.sql.names import TableName
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.protocol import MissingTableError
@@ -19,6 +20,20 @@ from martflow.warehouse.stop import Stop
 
 DatasetName = tuple[str, str]
 """A project and a dataset."""
+
+
+def principal_of(email: str) -> str:
+    address = email.rpartition(":")[2]
+    return f"{'serviceAccount' if address.endswith('.gserviceaccount.com') else 'user'}:{address}"
+
+
+def entry_for(principal: str, role: str) -> dict[str, str]:
+    """In a dataset's list of access."""
+    kind, _, address = principal.partition(":")
+    return {
+        "role": role,
+        **({"userByEmail": address} if kind in ("user", "serviceAccount") else {"iamMember": principal}),
+    }
 
 
 def _read_by(project: Project, placement: Placement) -> list[DatasetName]:
@@ -38,8 +53,9 @@ def _written_by(project: Project, placement: Placement) -> list[DatasetName]:
 
 
 class Datasets:
-    def __init__(self, client: bigquery.Client, project: Project, placement: Placement) -> None:
-        self._client, self._project, self.placement = client, project, placement
+    def __init__(self, client: bigquery.Client, project: Project, placement: Placement, target: Target) -> None:
+        self._client, self._project, self.placement, self.target = client, project, placement, target
+        self._account: str | None = None
         self.read, self.written = _read_by(project, placement), _written_by(project, placement)
         self._found: dict[DatasetName, bigquery.Dataset] = {}
         self._lock = threading.Lock()
@@ -61,7 +77,35 @@ class Datasets:
                     dataset.location = location
                 if lifetime := lifetime or (self.placement.sandbox.lifetime if self.placement.sandbox else None):
                     dataset.default_table_expiration_ms = lifetime // timedelta(milliseconds=1)
+                if (readers := self.basic_readers(name)) is not None:
+                    # Given no list, BigQuery would let in the project's basic viewers and editors.
+                    entries = [{"role": "READER", "specialGroup": each} for each in readers]
+                    entries += [
+                        {"role": "OWNER", "specialGroup": "projectOwners"},
+                        entry_for(self.account(stop), "OWNER"),
+                    ]
+                    dataset.access_entries = [bigquery.AccessEntry.from_api_repr(each) for each in entries]
+                if self.target.kms_key:
+                    dataset.default_encryption_configuration = bigquery.EncryptionConfiguration(self.target.kms_key)
                 self._found[name] = call(lambda: self._client.create_dataset(dataset, exists_ok=True, **ONCE), stop)
+
+    def basic_readers(self, name: DatasetName) -> Sequence[str] | None:
+        """The groups of basic roles that may read a dataset of martflow's own. None for one of production's marts."""
+        settings = self._project.settings
+        if self.placement.sandbox or name[1] == settings.staging_dataset:
+            return ()
+        return ("projectReaders", "projectWriters") if name[1] == settings.record_dataset else None
+
+    def account(self, stop: Stop) -> str:
+        """The principal that the credentials stand for. A dry run tells, for nothing."""
+        if self._account is None:
+            config = bigquery.QueryJobConfig(dry_run=True)
+            job = call(lambda: self._client.query("SELECT 1", config, job_retry=None, **ONCE), stop)
+            subject = job._properties.get("principal_subject") or ""  # The client has no property for it.
+            if not (job.user_email or subject):
+                raise WarehouseError("BigQuery does not say whose credentials these are.")
+            self._account = subject if subject.startswith("principal") else principal_of(job.user_email or subject)
+        return self._account
 
     def home(self, stop: Stop) -> str | None:
         """Where new datasets belong: with the sources. Raises if the target's `location` has none of them."""

@@ -12,7 +12,7 @@ from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.bigquery.layout import add_columns, apply_settings, layout_changes
 from martflow.warehouse.bigquery.ledgers import ledger_parameters, prepare_ledger
-from martflow.warehouse.bigquery.policies import policies, row_policies, tagged
+from martflow.warehouse.bigquery.policies import row_policies
 from martflow.warehouse.bigquery.publisher import Publisher, is_reordered
 from martflow.warehouse.bigquery.transaction import REFUSED, transaction
 from martflow.warehouse.protocol import Increment, Query, Rows, Staged, TableInfo
@@ -29,12 +29,15 @@ class IncrementPublisher(Publisher):
         prepare_ledger(self.jobs, self.catalog, change, self.stop)
         if not is_routine:
             self._prepare_table(table, staged, fields, increment)
+            table = self.catalog.get(self.mart.name, self.stop)
+        # Its earlier rows stay, so a tag goes only where the files say so.
+        table = self._protection.after_writing(self._protection.before_writing(table, fields), fields)
         # Stamped first: from now on the table holds history, whatever happens next.
         table = self.catalog.update(
             self.mart.name,
             lambda each: add_columns(each, fields) + apply_settings(each, self.mart, self._stamp_for(each, fields)),
             self.stop,
-            known=table if is_routine else None,
+            known=table,
         )
         script = transaction(staged, fields, increment, table)
         try:
@@ -65,18 +68,19 @@ class IncrementPublisher(Publisher):
             self._restore_in_place(table, fields, increment.restores)
         elif changes := self._changes(table, fields):
             self._replace_table(staged, table, fields, changes)
-        elif is_reordered(table, fields) and not any(policies(self.jobs, self.mart, table, False, self.stop)):
-            self._overwrite(self._select(staged, fields), table, fields, with_schema=True)
+        elif increment.restores and is_reordered(table, fields):
+            self._replace_table(staged, table, fields, ["its columns go back to their earlier order"])
 
     def _has_policies_to_keep(self, table: Any, fields: Sequence[Field], source: TableInfo) -> bool:
         if self._must_be_dropped(table, fields):
             return False
-        return any(tagged(source.resource.schema)) or any(policies(self.jobs, self.mart, table, False, self.stop))
+        is_protected = source.guarded_columns or self._protection.ends_with_the_schema(table, fields)
+        return bool(is_protected) or any(self._losses.of(table, fields, dropping=False))
 
     def _restore_in_place(self, table: Any, fields: Sequence[Field], source: TableInfo) -> None:
         """A column that comes back has its policy tags before it has a value."""
         changed = [old for old in fields_of(table.schema) if any(breaking_changes([old], fields))]
-        if row_policies(self.jobs, self.mart, table, self.stop):  # BigQuery then drops no column.
+        if row_policies(self.jobs, self.catalog, self.mart.name, table, self.stop):  # BigQuery then drops no column.
             changed = [old for old in changed if find_field(fields, old.name)]
         self._alter([f"DROP COLUMN {quoted(each.name)}" for each in changed])
 

@@ -6,7 +6,7 @@ import unicodedata
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
 from itertools import count
@@ -16,6 +16,7 @@ from google.cloud import bigquery
 
 from martflow.planning.outcomes import Job
 from martflow.problems import Location, WarehouseError
+from martflow.sql.edits import has_declarations, without_terminator
 from martflow.state.receipts import OvertakenError
 from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
@@ -36,6 +37,8 @@ _WAIT_FOR_CANCEL = 1.5
 _HOLD = 2.0  # A stop is noticed between two held requests.
 _POSITION = re.compile(r"\s*at \[(\d+):(\d+)\]")
 _CONFLICT = re.compile(r"aborted due to concurrent update|Could not serialize access|[Tt]ransaction conflict")
+_OF_THE_QUERY = ("invalidQuery", "invalid")
+_TOO_MANY_PARTITIONS = re.compile("[Tt]oo many partitions|number of partitions")
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,11 @@ class Statement:
     @property
     def sql(self) -> str:
         return self.query.sql[: self.offset] + self.inserted + self.query.sql[self.offset :]
+
+    def around(self, before: str, after: str) -> "Statement":
+        """With more text on both sides of its query."""
+        query = replace(self.query, sql=without_terminator(self.query.sql) + after)
+        return Statement(query, self.inserted + before, self.offset)
 
     def explain(self, message: str) -> tuple[str, Location]:
         """BigQuery's message, and its place in the analyst's own file."""
@@ -86,7 +94,7 @@ class Jobs:
         while True:
             config = self._config(statement, stop, **options)
             job = self._finished(self._start(statement, config, next(names), stop), stop)
-            self.charge.jobs.append(Job(str(job.job_id), job.total_bytes_billed or 0, job.slot_millis or 0))
+            self.charge.jobs.append(_counted(job))
             if not job.error_result:
                 return job
             stop.check()
@@ -94,11 +102,35 @@ class Jobs:
             transient = reason.lower().removeprefix("job") in map(str.lower, api.TRANSIENT_REASONS)
             pause = next(pauses, None) if transient or _CONFLICT.search(message) else None
             if pause is None:
-                raise _failure(statement, reason, message, may_pass=transient)
+                failure = _failure(statement, reason, message, may_pass=transient)
+                if (
+                    reason in _OF_THE_QUERY
+                    and type(failure) is RefusedError
+                    and not self._fails_dry(statement, message, stop)
+                ):
+                    failure.quoting(failure.message, kept_in=f"on a terminal and in the job {job.job_id}")
+                raise failure
             stop.sleep(pause)
 
+    def _fails_dry(self, statement: Statement, message: str, stop: Stop) -> bool:
+        """A dry run reads no row, so an error that it gives too can quote none."""
+        try:
+            self.dry_run(statement, stop)
+        except WarehouseError as error:
+            return statement.explain(message)[0] in error.message
+        return False
+
+    def statements_of(self, job: Any, stop: Stop) -> list[Any]:
+        """Each statement of a script is a job of its own, with statistics of its own."""
+        if not job.num_child_jobs:
+            return [job]
+        return call(lambda: list(self.client.list_jobs(parent_job=job.job_id, **ONCE)), stop)
+
     def rows(self, query: Query, stop: Stop) -> Rows:
-        job = self.run(Statement(query), stop)
+        key = self.datasets.target.kms_key  # BigQuery keeps a result in a table for a day.
+        job = self.run(
+            Statement(query), stop, **encrypted_with(key if key and not has_declarations(query.sql) else None)
+        )
 
         def fetch() -> Rows:
             result = job.result(job_retry=None, **ONCE)
@@ -201,9 +233,31 @@ class Jobs:
                     time.sleep(0.1)
                     job = self._find(job_id, location, Stop(), patient=False)
             if job.state != "DONE" or job.error_result:
-                self.charge.jobs.append(Job(job_id, job.total_bytes_billed or 0, job.slot_millis or 0))
+                self.charge.jobs.append(_counted(job))
                 raise
         return job
+
+
+def encrypted_with(key: str | None) -> dict[str, Any]:
+    """Options of a job."""
+    return {"destination_encryption_configuration": bigquery.EncryptionConfiguration(key)} if key else {}
+
+
+def _statistic(job: Any, group: str, name: str) -> bool:
+    return bool(job._properties.get("statistics", {}).get(group, {}).get(name))  # The client has no property for these.
+
+
+def was_filtered(job: Any) -> bool:
+    return _statistic(job, "rowLevelSecurityStatistics", "rowLevelSecurityApplied")
+
+
+def was_masked(job: Any) -> bool:
+    return _statistic(job, "dataMaskingStatistics", "dataMaskingApplied")
+
+
+def _counted(job: Any) -> Job:
+    billed = job.total_bytes_billed or (None if was_filtered(job) else 0)
+    return Job(str(job.job_id), billed, job.slot_millis or 0, was_filtered(job) or was_masked(job))
 
 
 def _failure(statement: Statement, reason: str, message: str, may_pass: bool = False) -> WarehouseError:
@@ -211,6 +265,9 @@ def _failure(statement: Statement, reason: str, message: str, may_pass: bool = F
         return OvertakenError(message)
     if reason == "bytesBilledLimitExceeded":
         message += " Make it read less, or raise maximum_bytes_billed."
+    if _TOO_MANY_PARTITIONS.search(message):
+        message += " Set `partition_grain: month` or `year`, or a wider step in partition_range."
+        return WarehouseError(*statement.explain(message))
     explained = statement.explain(message)
     if "can be used for partition elimination" in message:
         return NeedsPartitionFilterError(*explained)

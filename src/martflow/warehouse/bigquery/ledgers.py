@@ -4,7 +4,7 @@ from martflow.sql import days
 from martflow.sql.names import quoted
 from martflow.warehouse.bigquery.catalog import Catalog
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
-from martflow.warehouse.bigquery.layout import add_columns
+from martflow.warehouse.bigquery.layout import add_columns, key_option
 from martflow.warehouse.protocol import LEDGER_FIELDS, OVERTAKEN, LedgerChange, Parameter, Query
 from martflow.warehouse.stop import Stop
 
@@ -16,7 +16,10 @@ def prepare_ledger(jobs: Jobs, catalog: Catalog, change: LedgerChange, stop: Sto
         rows = "SELECT CAST(NULL AS DATE) AS run_date, CAST(0 AS INT64) AS version"
         rows = f"SELECT run_date, version FROM {quoted(change.former)}" if change.former else rows
         catalog.ensure_dataset(change.ledger, stop)
-        create = f"CREATE TABLE IF NOT EXISTS {name} AS SELECT *, CAST(NULL AS STRING) AS receipt FROM ({rows})"
+        options = "".join(f" OPTIONS ({each})" for each in key_option(catalog.datasets.target.kms_key))
+        create = (
+            f"CREATE TABLE IF NOT EXISTS {name}{options} AS SELECT *, CAST(NULL AS STRING) AS receipt FROM ({rows})"
+        )
         jobs.run(Statement(Query(create, path=str(change.ledger))), stop)
     if catalog.datasets.placement.sandbox or (ledger and len(ledger.schema) < len(LEDGER_FIELDS)):
         # In a sandbox, this also has the ledger expire with its table.

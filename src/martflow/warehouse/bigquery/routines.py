@@ -1,18 +1,22 @@
 """Persistent functions. They have no labels, so the last line of their description holds the stamp."""
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from martflow.problems import Location, Problem
 from martflow.project.marts import Mart
+from martflow.project.project import Project
 from martflow.sql.edits import with_project
 from martflow.sql.names import TableName
 from martflow.state.receipts import Stamp
 from martflow.warehouse.bigquery.api import ONCE, call
+from martflow.warehouse.bigquery.authorizations import Authorizations
 from martflow.warehouse.bigquery.catalog import Catalog, stamp_in, stamp_labels
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
+from martflow.warehouse.descriptions import digest_of
 from martflow.warehouse.protocol import MissingTableError, Query, TableInfo
 from martflow.warehouse.stop import Stop
 
@@ -32,7 +36,7 @@ class Routines:
             stamp = stamp_in(json.loads(text.rpartition(_MARK)[2]))
         return TableInfo((), stamp, is_view=True, descriptions={(): _without_stamp(text)})
 
-    def publish(self, mart: Mart, stamp: Stamp, stop: Stop) -> None:
+    def publish(self, project: Project, mart: Mart, stamp: Stamp, stop: Stop) -> None:
         """A kill before the stamp is written leaves none, so the next run creates it again."""
         assert mart.function
         analysed = mart.analysed()
@@ -40,12 +44,23 @@ class Routines:
         script = with_project(mart.sql, analysed, mart.default_project) if analysed else mart.sql
         self.catalog.ensure_dataset(mart.name, stop)
         before = self.describe(mart.name, stop)  # Replacing it loses what was written in the console.
-        self.jobs.run(Statement(Query(mart.function.creation(mart.name, script), path=mart.path)), stop)
-        self.write_description(mart, stamp, Stop(), before.descriptions[()] if before else "")
+        with Authorizations.of(self.jobs.client, project, mart, stop).kept(stop) if before else nullcontext():
+            self.jobs.run(Statement(Query(mart.function.creation(mart.name, script), path=mart.path)), stop)
+            self._write_description(mart, stamp, Stop(), before.descriptions[()] if before else "")
 
-    def write_description(self, mart: Mart, stamp: Stamp, stop: Stop, former: str = "") -> None:
+    def redescribe(self, project: Project, mart: Mart, stamp: Stamp, stop: Stop) -> None:
+        """A description is not worth an authorization, so in doubt it waits for the next change of the SQL."""
+        authorizations = Authorizations.of(self.jobs.client, project, mart, stop)
+        if authorizations.found or not authorizations.is_whole:
+            message = "its description is left as it is, since any update ends the authorization of a routine."
+            self.jobs.charge.warnings.append(Problem(Location(mart.path), message))
+        else:
+            self._write_description(mart, stamp, stop)
+
+    def _write_description(self, mart: Mart, stamp: Stamp, stop: Stop, former: str = "") -> None:
         if routine := self.request("GET", mart.name, stop):
-            text = mart.settings.description or _without_stamp(routine.get("description", "")) or former
+            held = _without_stamp(routine.get("description", "")) or former
+            text = mart.settings.description or ("" if digest_of((), held) in mart.described else held)
             lines = (text, _MARK + json.dumps(stamp_labels(stamp)))
             self.request("PUT", mart.name, stop, routine | {"description": "\n".join(filter(None, lines))})
 

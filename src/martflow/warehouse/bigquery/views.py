@@ -13,19 +13,21 @@ from martflow.warehouse.bigquery.api import RefusedError
 from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.bigquery.layout import apply_settings, creation_clauses, layout_changes
-from martflow.warehouse.bigquery.policies import policies, refuse_to_lose_policies
 from martflow.warehouse.bigquery.publisher import Publisher
 from martflow.warehouse.protocol import NeedsPartitionFilterError, Query
 
 
 class ViewPublisher(Publisher):
     def publish(self, table: Any) -> None:
+        self._protection.access.apply(self._put_in_place(table))
+
+    def _put_in_place(self, table: Any) -> Any:
         fields = self._columns()
         if table is None:
             self._create_view()
         elif table.table_type != "VIEW":
             changes = list(layout_changes(self.mart, table))
-            refuse_to_lose_policies(self.jobs, self.mart, table, changes, True, self.stop)
+            self._losses.refuse(table, fields, changes, dropping=True)
             create = self.creation()
             drop = f"DROP TABLE IF EXISTS {quoted(self.mart.name)}; "
             self._swap(table, replace(create, inserted=drop + create.inserted), create)
@@ -34,11 +36,10 @@ class ViewPublisher(Publisher):
         elif fields and _types(fields) != _types(fields_of(table.schema)):
             self._renew_columns(table)
         elif (held := stamp_of(table)) and _vouches_for(held) == _vouches_for(self.stamp):
-            self.catalog.update(
+            return self.catalog.update(
                 self.mart.name, lambda each: apply_settings(each, self.mart, stamp_of(each) or held), self.stop, table
             )
-            return
-        self._describe(like=table)
+        return self._describe(like=table)
 
     def creation(self) -> Statement:
         create = f"CREATE OR REPLACE VIEW {quoted(self.mart.name)} {creation_clauses(self.mart, (), self.stamp)} AS "
@@ -70,7 +71,7 @@ class ViewPublisher(Publisher):
 
         try:
             # Editing the definition keeps the grants that replacing the view would lose.
-            if any(policies(self.jobs, self.mart, view, True, self.stop)):
+            if self._protection.access.is_wanted or any(self._losses.of(view, fields_of(view.schema), dropping=True)):
                 self.catalog.update(self.mart.name, edit, self.stop)
             else:
                 self._create_view()

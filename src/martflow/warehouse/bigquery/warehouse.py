@@ -4,9 +4,9 @@ import json
 import re
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 from itertools import zip_longest
 from typing import Any, ClassVar
 
@@ -14,20 +14,23 @@ from martflow.problems import CannotStartError, WarehouseError, did_you_mean
 from martflow.project.marts import Mart
 from martflow.project.placement import Placement
 from martflow.project.project import Project
-from martflow.sql.edits import has_declarations, is_ordered, last_statement_offset
+from martflow.sql.edits import has_declarations, is_ordered
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.state.receipts import Stamp
 from martflow.warehouse.bigquery.api import TRANSIENT_REASONS, RefusedError, make_client
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
+from martflow.warehouse.bigquery.copies import Copies, cloning
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.increments import IncrementPublisher
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
-from martflow.warehouse.bigquery.layout import add_columns, label_option
+from martflow.warehouse.bigquery.layout import add_columns
 from martflow.warehouse.bigquery.ledgers import ledger_parameters, ledger_statement, prepare_ledger
 from martflow.warehouse.bigquery.partitions import PartitionReader
+from martflow.warehouse.bigquery.policies import row_policies
 from martflow.warehouse.bigquery.publisher import Publisher
 from martflow.warehouse.bigquery.routines import Routines
+from martflow.warehouse.bigquery.staging import STAGED_LIFETIME, Staging
 from martflow.warehouse.bigquery.views import ViewPublisher
 from martflow.warehouse.column_change import one_by_one
 from martflow.warehouse.kept import KEPT_LIFETIME
@@ -48,7 +51,6 @@ from martflow.warehouse.protocol import (
 )
 from martflow.warehouse.stop import Stop
 
-STAGED_LIFETIME = timedelta(days=7)
 _BATCH_BYTES = 900_000
 _READERS: dict[str, Callable[[str], object]] = {"DATE": date.fromisoformat, "INT64": int, "STRING": str}
 
@@ -76,7 +78,7 @@ class BigQueryWarehouse:
         target = settings.find_target(target_name)
         payer = target.billing_project or placement.staging.project
         client = make_client(settings.project, payer, target, credentials, connections)
-        datasets = Datasets(client, project, placement)
+        datasets = Datasets(client, project, placement, target)
         charge = Charge(maximum_bytes_billed=settings.maximum_bytes_billed)
         return cls(project, placement, Jobs(client, datasets, charge), Catalog(client, datasets))
 
@@ -117,7 +119,7 @@ class BigQueryWarehouse:
         return self._partitions.read(name, self.jobs, self.catalog, stop)
 
     def redescribe_function(self, function: Mart, stamp: Stamp, stop: Stop) -> None:
-        Routines(self.jobs, self.catalog).write_description(function, stamp, stop)
+        Routines(self.jobs, self.catalog).redescribe(self.project, function, stamp, stop)
 
     def small_table(self, name: TableName, fields: Sequence[Field], stop: Stop) -> list[tuple[Any, ...]] | None:
         # A ledger of the first format lacks a column, and asking for that by name would be refused.
@@ -125,6 +127,10 @@ class BigQueryWarehouse:
         readers = [_READERS[each.type] for each in fields]
         typed = (tuple(cell and read(cell) for read, cell in zip_longest(readers, row)) for row in rows or ())
         return None if rows is None else list(typed)
+
+    def has_row_policies(self, name: TableName, stop: Stop) -> bool:
+        table = self.catalog.get(name, stop)
+        return bool(table and row_policies(self.jobs, self.catalog, name, table, stop))
 
     def explain_missing(self, name: TableName) -> str:
         label = self.project.label
@@ -140,9 +146,14 @@ class BigQueryWarehouse:
         job = self.jobs.dry_run(Statement(query), stop)
         return Estimate(fields_of(job.schema or ()), job.total_bytes_processed or 0)
 
-    def check_change(self, mart: Mart, fields: Sequence[Field], held: TableInfo, stop: Stop) -> None:
-        stamp = Stamp(mart.mode.stamp, date.min)
-        Publisher(self.jobs, self.catalog, mart, stamp, stop).check_change(held.resource, fields)
+    def check_change(
+        self, mart: Mart, fields: Sequence[Field], held: TableInfo, stop: Stop, renamed: Collection[str] = ()
+    ) -> None:
+        table, stamp = held.resource, Stamp(mart.mode.stamp, date.min)
+        mart = replace(
+            mart, name=TableName(table.project, table.dataset_id, table.table_id)
+        )  # Perhaps its former name.
+        Publisher(self.jobs, self.catalog, mart, stamp, stop).check_change(table, fields, renamed)
 
     def check_creation(self, mart: Mart, fields: Sequence[Field], stamp: Stamp, stop: Stop) -> str | None:
         """Under a name that no table has, in the staging dataset if the mart's own is yet to be created."""
@@ -172,11 +183,8 @@ class BigQueryWarehouse:
     def stage(self, mart: Mart, run_date: date, stop: Stop, tag: str = "") -> Staged:
         run = re.sub(r"\W", "", self.jobs.charge.run_id)[:8]
         table = self.placement.staged_apart(mart.name, run_date, run, self.process + tag)
-        self.catalog.ensure_dataset(table, stop)
-        self.jobs.run(_staging(table, Query(mart.sql, {"run_date": run_date}, mart.path)), stop)
-        created = self.catalog.get(table, stop)
-        if created is None:
-            raise WarehouseError(f"the staged rows in {table} are gone. Run again.")
+        query = Query(mart.sql, {"run_date": run_date}, mart.path)
+        created = Staging(self.jobs, self.catalog, mart, query, table, stop).run()
         return Staged(mart, table, created.num_rows or 0, f"for {STAGED_LIFETIME.days} days", info_of(created))
 
     def discard(self, staged: Staged) -> None:
@@ -203,7 +211,7 @@ class BigQueryWarehouse:
     def build(self, mart: Mart, stamp: Stamp, held: TableInfo | None, stop: Stop) -> int | None:
         table = held.resource if held else None
         if mart.function:
-            Routines(self.jobs, self.catalog).publish(mart, stamp, stop)
+            Routines(self.jobs, self.catalog).publish(self.project, mart, stamp, stop)
             return None
         if not mart.mode.stores_rows:
             ViewPublisher(self.jobs, self.catalog, mart, stamp, stop).publish(table)
@@ -221,25 +229,31 @@ class BigQueryWarehouse:
         self.catalog.ensure_dataset(name, stop)
         sandbox = self.placement.sandbox
         try:
-            self.jobs.run(_cloning(source, name, stamp, sandbox.lifetime if sandbox else None), stop)
+            self.jobs.run(cloning(source, name, stamp, sandbox.lifetime if sandbox else None), stop)
         except RefusedError as error:
-            raise WarehouseError(_why_not_cloned(error)) from None
+            raise WarehouseError(Copies(self.jobs, self.catalog, stop).why_refused(source, error)) from None
+
+    def copy(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
+        if self.placement.sandbox:  # It grants nothing, and expires.
+            self.clone(source, name, stamp, stop)
+        else:
+            Copies(self.jobs, self.catalog, stop).copy(source, name, stamp)
 
     def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         self.catalog.ensure_dataset(name, stop)
         try:
-            self.jobs.run(_cloning(source, name, stamp, KEPT_LIFETIME), stop)
+            self.jobs.run(cloning(source, name, stamp, KEPT_LIFETIME), stop)
         except RefusedError as error:
             if error.reason in TRANSIENT_REASONS or not error.reason:
                 raise
-            raise CannotKeepError(_why_not_cloned(error)) from None
+            raise CannotKeepError(Copies(self.jobs, self.catalog, stop).why_refused(source, error)) from None
 
     def why_not_kept(self, source: TableName, name: TableName, stop: Stop) -> str | None:
         try:
             if self.catalog.datasets.get((name.project, name.dataset), stop):
-                self.jobs.dry_run(_cloning(source, name, None, KEPT_LIFETIME), stop)
+                self.jobs.dry_run(cloning(source, name, None, KEPT_LIFETIME), stop)
         except RefusedError as error:
-            return _why_not_cloned(error)
+            return Copies(self.jobs, self.catalog, stop).why_refused(source, error)
         return None
 
     def drop(self, name: TableName, stop: Stop) -> None:
@@ -280,26 +294,6 @@ def _entries(fields: Sequence[Field]) -> str:
     """A query of the rows in the parameter of that name."""
     values = (f"CAST(JSON_VALUE(entry, '$.{each.name}') AS {each.type}) AS {quoted(each.name)}" for each in fields)
     return f"SELECT {', '.join(values)} FROM UNNEST(JSON_QUERY_ARRAY(@entries)) AS entry"
-
-
-def _expiry(lifetime: timedelta) -> str:
-    return f"expiration_timestamp = TIMESTAMP '{datetime.now(UTC) + lifetime:%Y-%m-%d %H:%M:%S}+00'"
-
-
-def _cloning(source: TableName, name: TableName, stamp: Stamp | None, lifetime: timedelta | None) -> Statement:
-    options = ", ".join(filter(None, [_expiry(lifetime) if lifetime else "", label_option(stamp) if stamp else ""]))
-    sql = f"CREATE TABLE {quoted(name)} CLONE {quoted(source)}"
-    return Statement(Query(f"{sql} OPTIONS ({options})" if options else sql))
-
-
-def _why_not_cloned(error: RefusedError) -> str:
-    hint = " A table with row access policies takes more rights to clone." if error.is_denial else ""
-    return f"{error.message}{hint}"
-
-
-def _staging(table: TableName, query: Query) -> Statement:
-    create = f"CREATE OR REPLACE TABLE {quoted(table)} OPTIONS ({_expiry(STAGED_LIFETIME)}) AS "
-    return Statement(query, create, last_statement_offset(query.sql))
 
 
 def _batches(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:

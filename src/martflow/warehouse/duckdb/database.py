@@ -25,6 +25,10 @@ from martflow.warehouse.stop import Stop
 Cursor = duckdb.DuckDBPyConnection
 WAREHOUSES_FOLDER = "warehouses"
 _NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
+_WITHOUT_VALUES = (
+    *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException),
+    *(duckdb.TransactionException, duckdb.OutOfMemoryException, duckdb.IOException),
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class Database:
                     yield cursor
             except duckdb.Error as error:
                 stop.check()
-                raise WarehouseError(explain(error)) from None
+                raise with_its_quote(WarehouseError(explain(error)), error) from None
 
     def entry(self, name: TableName) -> Entry | None:
         with self._lock:
@@ -214,6 +218,11 @@ def explain(error: Exception) -> str:
     text = re.split(r"\n+LINE \d+:", str(error))[0]
     text = " ".join(re.sub(r"^[\w ]+ Error: ", "", text).split())
     return re.sub(r'!? Candidate bindings:[ :]*("[^"]+").*', r". Did you mean \1?", text)
+
+
+def with_its_quote(error: WarehouseError, cause: duckdb.Error) -> WarehouseError:
+    """An error can quote a value unless it came before any row was read, or is about the machine."""
+    return error if isinstance(cause, _WITHOUT_VALUES) else error.quoting(error.message)
 
 
 def _explain_unopened(error: duckdb.Error, file: Path) -> str:

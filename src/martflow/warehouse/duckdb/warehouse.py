@@ -1,6 +1,5 @@
 """The warehouse protocol on DuckDB."""
 
-import copy
 import hashlib
 import json
 import re
@@ -8,6 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy as shallow_copy
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, ClassVar
@@ -27,7 +27,7 @@ from martflow.sql.statements import find_name
 from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.column_change import one_by_one
 from martflow.warehouse.duckdb.data_folder import DataFolder
-from martflow.warehouse.duckdb.database import WAREHOUSES_FOLDER, Cursor, Database, Entry, database_of
+from martflow.warehouse.duckdb.database import WAREHOUSES_FOLDER, Cursor, Database, Entry, database_of, with_its_quote
 from martflow.warehouse.duckdb.failures import explain_failure
 from martflow.warehouse.duckdb.increments import apply_increment, change_ledger, ensure_ledger
 from martflow.warehouse.duckdb.inlining import with_functions
@@ -86,7 +86,7 @@ class DuckDBWarehouse:
         self.database.close()
 
     def on_behalf_of(self, charge: Charge) -> "DuckDBWarehouse":
-        charged = copy.copy(self)
+        charged = shallow_copy(self)
         charged._charge = charge
         return charged
 
@@ -150,6 +150,9 @@ class DuckDBWarehouse:
             rows = cursor.execute(f"SELECT {wanted} FROM {qualified(name)}").fetchall()
         lacking = (None,) * (len(fields) - len(rows[0])) if rows else ()
         return [row + lacking for row in rows] if lacking else rows
+
+    def has_row_policies(self, name: TableName, stop: Stop) -> bool:
+        return False
 
     def explain_missing(self, name: TableName) -> str:
         label = self._project.label
@@ -241,6 +244,8 @@ class DuckDBWarehouse:
             entry = Entry(name, "TABLE", stamp=stamp, partition_by=original.partition_by)
             self.database.create(cursor, entry, f"SELECT * FROM {qualified(source)}")
 
+    copy = clone
+
     def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         for entry in self.database.entries(name.project, name.dataset):
             if (kept := Kept.named(entry.name.table)) and kept.has_expired:
@@ -306,7 +311,7 @@ class DuckDBWarehouse:
                 yield cursor, translation.select
             except duckdb.Error as error:
                 stop.check()
-                raise explain_failure(error, query, translation.select) from None
+                raise with_its_quote(explain_failure(error, query, translation.select), error) from None
         # Only now: a mistyped column has no known type either, and its error says more.
         if self._charge and not query.is_own:
             self._charge.warnings.extend([*translation.warnings, *self._nan_warnings(query, translation.tables, stop)])
