@@ -47,7 +47,7 @@ FILES = {
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """The first night passes, the second is waived, and the third fails. Then samples are turned off for raw.people."""
-    folder = Folder(tmp_path_factory.mktemp("catalogue")).settings("skip_unchanged = true").write(FILES)
+    folder = Folder(tmp_path_factory.mktemp("catalogue")).settings("skip_unchanged = true\nsamples = true").write(FILES)
     opener = SimpleNamespace(connect=lambda project, target, hook: closing(open_warehouse(project, target)))
     waiver = {"waive": ["suite:raw.orders"], "reason": HOSTILE}
     for night, yen, asked in zip(NIGHTS, (5, -1, -42), ({}, waiver, {}), strict=True):

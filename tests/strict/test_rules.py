@@ -43,6 +43,7 @@ def clustered(columns):
 
 
 DAY = {"query_parameters": [bigquery.ScalarQueryParameter("day", "DATE", "2025-03-10")]}
+RECURSIVE = "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM r WHERE n < 2) SELECT n FROM r"
 QUERIES = [
     ("analysis", "SELECT 1 = '1'", {}, "SELECT 1 = 1", {}),
     ("analysis", "SELECT COUNT(*) OVER (PARTITION BY 0.5 + n) FROM d.t", {}, "SELECT COUNT(*) OVER (PARTITION BY n) FROM d.t", {}),
@@ -60,6 +61,8 @@ QUERIES = [
     ("query length", "SELECT 1 --" + "x" * 2**20, {}, "SELECT 1 --" + "x" * 2**10, {}),
     ("parameters", "CREATE TEMP FUNCTION f() AS (@day); SELECT f()", DAY, "CREATE TEMP FUNCTION f(x DATE) AS (x); SELECT f(@day)", DAY),
     ("transaction", "BEGIN TRANSACTION; DROP TABLE d.c; COMMIT TRANSACTION", {}, "BEGIN TRANSACTION; DELETE FROM d.c WHERE TRUE; COMMIT TRANSACTION", {}),
+    ("recursion", f"SELECT * FROM ({RECURSIVE})", {}, RECURSIVE, {}),
+    ("altered columns", "ALTER TABLE d.p RENAME COLUMN day TO other", {}, "ALTER TABLE d.p ADD COLUMN other INT64", {}),
     ("kept schema", "SELECT 1 AS n", INTO, "SELECT 1 AS n, 'y' AS s", INTO),
     ("bytes billed", "SELECT n FROM d.t", {"maximum_bytes_billed": 1000}, "SELECT COUNT(*) FROM d.t", {"maximum_bytes_billed": 1000}),
 ]  # fmt: skip
@@ -68,6 +71,13 @@ TESTED_APART = {
     "cloned policies",
     "altered columns",
     "table read",
+    "true filter",
+    "set category",
+    "masking",
+    "fine-grained DML",
+    "clone chain",
+    "partition count",
+    "dataset access",
     "description",
     "location",
     "job location",
@@ -125,6 +135,31 @@ def test_permission_and_authorized_view(stand_in, admin):
     stand_in.access.narrow("shop-prod", sources=["shop-prod.d"], marts=[])
     assert run(client, "SELECT n FROM d.t") == [(1,)]
     assert refused(stand_in, lambda: run(client, "DELETE FROM d.t WHERE TRUE")) == "permission"
+
+
+def test_the_rules_of_governed_tables(stand_in, admin):
+    client, table = user(stand_in), admin.get_table("d.t")
+    table.schema = [table.schema[0], bigquery.SchemaField("s", "STRING", policy_tags=bigquery.PolicyTagList(["tag"]))]
+    assert refused(stand_in, lambda: client.update_table(table, ["schema"], retry=None)) == "set category"
+    admin.update_table(table, ["schema"])
+    stand_in.governance.masked.add("tag")
+    assert refused(stand_in, lambda: list(client.list_rows(table, retry=None))) == "masking"
+    admin.query("CREATE ROW ACCESS POLICY one ON d.t GRANT TO ('allUsers') FILTER USING (n = 1)").result()
+    assert refused(stand_in, lambda: run(client, "DELETE FROM d.t WHERE TRUE")) == "true filter"
+    admin.query("SELECT 1 AS n", bigquery.QueryJobConfig(**INTO | {"write_disposition": "WRITE_TRUNCATE"})).result()
+    assert stand_in.governance.row_policies(("shop-prod", "d", "t")) == []
+    run(client, "CREATE TABLE d.a CLONE d.t"), run(client, "CREATE TABLE d.b CLONE d.a")
+    run(client, "CREATE TABLE d.c CLONE d.b")
+    assert refused(stand_in, lambda: run(client, "CREATE TABLE d.e CLONE d.c")) == "clone chain"
+    stand_in.governance.enable_fine_grained_dml("shop-prod.d.t")
+    assert refused(stand_in, lambda: run(client, "CREATE TABLE d.e COPY d.t")) == "fine-grained DML"
+    stand_in.counts_partitions = True
+    days = "SELECT day FROM UNNEST(GENERATE_DATE_ARRAY('2000-01-01', '2020-01-01')) AS day"
+    create = f"CREATE TABLE d.f PARTITION BY day OPTIONS (description = '') AS {days}"
+    assert refused(stand_in, lambda: run(client, create)) == "partition count"
+    dataset = bigquery.Dataset("shop-prod.unowned")
+    dataset.access_entries = []
+    assert refused(stand_in, lambda: client.create_dataset(dataset, retry=None)) == "dataset access"
 
 
 def test_clones_and_table_reads(stand_in, admin):

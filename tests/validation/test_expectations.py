@@ -105,7 +105,7 @@ def test_a_result_says_what_was_expected_and_seen(check, bench):
     ]
 
 
-def test_with_samples_off_no_value_of_the_table_is_shown(check):
+def test_a_value_of_the_table_is_only_for_the_terminal_unless_samples_are_on(check):
     suites = [
         one("column_values_to_be_in_set", column="Sku", value_set=["x"]),
         one("column_distinct_values_to_be_in_set", column="Sku", value_set=["x"]),
@@ -117,10 +117,13 @@ def test_with_samples_off_no_value_of_the_table_is_shown(check):
             ]
         },
     ]
-    assert all("A-" in outcome.message for outcome in check(*suites))
-    for outcome in check(*(suite | {"samples": False} for suite in suites)):
+    for outcome in check(*suites):
         assert outcome.status == "failed"
         assert "A-" not in json.dumps(outcome.to_json())
+        assert "A-" in outcome.in_full().message
+    for outcome in check(*(suite | {"samples": True} for suite in suites)):
+        assert "A-" in outcome.message
+        assert "A-" not in outcome.bare_message
 
 
 def test_only_critical_blocks_but_an_error_blocks_at_any_severity(check):

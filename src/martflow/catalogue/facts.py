@@ -1,6 +1,6 @@
 """Everything that the site needs from the warehouse. It changes nothing there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +40,8 @@ class Facts:
     """As the warehouse has them."""
     lineage: ColumnLineage
     warnings: Sequence[str] = ()
+    showing_values: Collection[str] = ()
+    """The validations whose values may be shown today. The record can be older than a setting or a policy tag."""
 
     @property
     def due(self) -> date:
@@ -63,8 +65,14 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
         with LocalSources(project) as files:
             shapes = {node: files.shape_of(source.name) for node, source in project.sources.items()}
     lineage = ColumnLineage(project, lambda name: shapes.get(str(name), UNKNOWN))
+    showing = {
+        node
+        for node, each in project.validations.items()
+        if each.shows_values(settings.samples)
+        and stored.restrictions.may_leave([each.table, *each.reads], None, warehouse, stop)
+    }
     now = now.astimezone(settings.zone)
-    return Facts(project, target, now, latest, dates, past, marts, tables, lineage, stored.warnings())
+    return Facts(project, target, now, latest, dates, past, marts, tables, lineage, stored.warnings(), showing)
 
 
 def _dates(latest: date, due: date) -> list[date]:

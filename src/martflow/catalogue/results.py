@@ -35,10 +35,14 @@ def verdicts(facts: Facts, validation: Validation) -> list[str]:
 def results_of(facts: Facts, validation: Validation) -> dict[str, object]:
     """Texts repeat from day to day, so each is kept once, and a finding is the numbers of its three."""
     project, texts = facts.project, dict[str, int]()
-    shows_values = validation.shows_values(project.settings.samples)
+    shows_values = validation.id in facts.showing_values
+    table = facts.tables.get(str(validation.table))
+    is_restricted = bool(table and table.guarded_columns)
 
     def attempt(outcome: PastOutcome) -> dict[str, object]:
-        findings = outcome.findings if shows_values else map(_without_values, outcome.findings)
+        findings = (
+            outcome.findings if shows_values else (_without_values(each, is_restricted) for each in outcome.findings)
+        )
         ordered = sorted(findings, key=lambda each: (_SEVERITY.index(each.result), each.expected))
         found: dict[str, object] = {
             "verdict": verdict(outcome),
@@ -66,11 +70,11 @@ def results_of(facts: Facts, validation: Validation) -> dict[str, object]:
     return {"verdicts": verdicts(facts, validation), "days": days, "texts": list(texts)}
 
 
-def _without_values(finding: PastFinding) -> PastFinding:
+def _without_values(finding: PastFinding, is_restricted: bool) -> PastFinding:
     """The record may be from before samples were turned off."""
     from martflow.validation.wording import reveals_values  # It loads Great Expectations.
 
-    if reveals_values(finding.type):  # Its learned bounds, too, are made of the table's values.
+    if reveals_values(finding.type, is_restricted):  # Its learned bounds, too, are made of the table's values.
         return finding._replace(expected=f"{_in_words(finding.type)}: {finding.column}.", observed=HIDDEN)
     return finding._replace(observed=HIDDEN) if finding.result == "error" else finding
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from martflow.cli.options import Exclude, Json, ProjectDir, Select, Target
-from martflow.cli.terminal import FAILED, OK, console, print_json, print_lines
+from martflow.cli.terminal import FAILED, OK, console, is_private, print_json, print_lines
 from martflow.orchestration.credentials import connect
 from martflow.problems import CannotStartError, WarehouseError
 from martflow.project.project import load_project
@@ -49,7 +49,9 @@ def command(
     columns = [column.strip() for each in key or () for column in each.split(",") if column.strip()]
     try:
         with connect(project, name) as warehouse:
-            comparer = Comparer(project, warehouse, signals.stop, columns, digits)
+            comparer = Comparer(
+                project, warehouse, signals.stop, columns, digits, is_private() and form == DiffFormat.TEXT
+            )
             diff = signals.run_stoppable(
                 lambda: comparer.compare(selected, bool(select), settings.concurrency_of(name))
             )

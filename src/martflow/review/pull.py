@@ -96,8 +96,9 @@ class Pull:
     def _with_rows(self, found: _Fetched) -> _Fetched:
         """A laptop has no policies, so what has any stays in the warehouse."""
         warehouse, stop = self._warehouse, self._stop
-        if warehouse.has_row_policies(found.table, stop):
-            return replace(found, warning="no rows, since it has row access policies.")
+        with suppress(RefusedError):  # Only an owner can tell. Others get no row unless a policy shows them all.
+            if warehouse.catalog.row_policies(found.table, stop):
+                return replace(found, warning="no rows, since it has row access policies.")
         left_out = [
             each.name for each in found.fields if self._restrictions.is_restricted(found.source, (each.name.lower(),))
         ]

@@ -22,7 +22,7 @@ from martflow.warehouse.formats import EarlierNews, EarlierRows, StoredDefinitio
 from martflow.warehouse.ledger import Ledger, gone_partitions, read_ledger
 from martflow.warehouse.notes import Notes
 from martflow.warehouse.protocol import Charge, TableInfo, Warehouse
-from martflow.warehouse.restrictions import Restrictions, describe_as_read
+from martflow.warehouse.restrictions import Restrictions, describe_in
 from martflow.warehouse.stop import Stop
 
 _STARTED = "started"
@@ -86,7 +86,7 @@ class Stored:
     def _described(self, name: TableName) -> TableInfo | None:
         if str(name) in self.project.graph.parents:
             return self.tables.info(str(name), with_fields=True)
-        return describe_as_read(self.warehouse, name, self.stop)
+        return describe_in(self.warehouse, self.warehouse.placement, name, self.stop)
 
     @cached_property
     def started(self) -> date | None:

@@ -27,9 +27,16 @@ class ScriptResolver(Resolver, ABC):
         is_table = isinstance(statement.expression, exp.Select) or bool(returns and returns.args.get("is_table"))
         body = None if is_table or statement.find(exp.LanguageProperty) else statement.expression
         # A function sees its arguments, and no variables.
-        self.variables = {each.name.lower(): written_type(each.args.get("kind")) for each in signature.expressions}
+        self.variables = {
+            each.name.lower(): self._argument(place, written_type(each.args.get("kind")))
+            for place, each in enumerate(signature.expressions)
+        }
         self._functions[signature.this.name.lower()] = self._typed(body, returns.this if returns else None)
         self.variables = outside
+
+    def _argument(self, place: int, kind: Type) -> Type:
+        """As the body of a function sees it."""
+        return kind
 
     @abstractmethod
     def _typed(self, value: exp.Expr | None, kind: exp.Expr | None) -> Type:

@@ -18,6 +18,8 @@ from martflow.sql.types import UNKNOWN, Type, array_of, struct_of, written_type
 
 ELEMENT, UNSURE = "unnest", "?"
 """Steps that no function makes: taking an array's elements, and a way that cannot be followed."""
+_ARGUMENTS = TableName("", "", "")
+"""Within a function, its arguments count as the columns of this table, by their places."""
 _ONLY_NAMING = (exp.Column, exp.Alias, exp.Paren, exp.Query, exp.Struct, exp.Tuple, exp.PropertyEQ)
 # What these return has the fields of their first argument, as in ARRAY_AGG(row ORDER BY day LIMIT 1)[OFFSET(0)].
 _KEEPING_FIELDS = (*signatures.CHOOSING, exp.ArrayAgg, exp.Bracket, exp.Distinct)
@@ -153,6 +155,23 @@ class _OriginResolver(ScriptResolver):
         found = self.of(value).settled() if value else UNKNOWN
         return _holding(_computed(written_type(kind) if kind else found, [found]), [found])
 
+    def _argument(self, place: int, kind: Type) -> Type:
+        def copied(part: Type) -> Sourced:
+            return _sourced(replace(part, parts=tuple(map(copied, part.parts))), (), (), copies_of(part))
+
+        return copied(stored(kind, Origin(_ARGUMENTS, (str(place),))))
+
+    def _with_arguments(self, result: Type, call: exp.Anonymous) -> Sourced:
+        """A function's result, with what this call gives it in place of its arguments."""
+        copies = {each for each in copies_of(result) if each.table != _ARGUMENTS}
+        for _, (place, *path) in copies_of(result) - copies:
+            value = self.of(call.expressions[int(place)]) if int(place) < len(call.expressions) else UNKNOWN
+            for name in path:
+                value = (value.element if value.name == "ARRAY" else value).member(name) or UNKNOWN
+            copies |= copies_of(value)
+        parts = tuple(self._with_arguments(each, call) for each in result.parts)
+        return _sourced(replace(result, parts=parts), (), (), copies)
+
     def value(self, column: exp.Column, path: list[exp.Expr]) -> Type:
         name, found = path[0].name, list(meanings(column, path, self))
         sure = next((each for each in found if not each.is_guess), None)
@@ -188,7 +207,7 @@ class _OriginResolver(ScriptResolver):
         keeps_fields = isinstance(node, _KEEPING_FIELDS) or (isinstance(node, exp.Array) and len(node.expressions) == 1)
         result = replace(whole, parts=kind.parts) if keeps_fields else whole
         if isinstance(node, exp.Anonymous):  # The body of a function gives its result.
-            return _holding(result, [kind])
+            return _holding(result, [self._with_arguments(kind, node)])
         handed_on = [each for each in node.iter_expressions() if each.arg_key in _HANDING_ON.get(type(node), ())]
         if isinstance(node, exp.Bracket) and handed_on:
             return _holding(result, [kind])

@@ -12,6 +12,7 @@ from martflow.project.access_settings import UNRESTRICTED, Given, PolicyTag
 from martflow.project.column_settings import ColumnPath, leaves_of, policy_tags_in
 from martflow.project.functions import inlined
 from martflow.project.marts import Mart
+from martflow.project.placement import Placement
 from martflow.project.project import Project
 from martflow.sql.fields import Field, of_fields
 from martflow.sql.names import TableName
@@ -46,7 +47,7 @@ class Restrictions:
 
     @classmethod
     def of(cls, project: Project, warehouse: Warehouse, stop: Stop) -> "Restrictions":
-        return cls(project, lambda name: describe_as_read(warehouse, name, stop))
+        return cls(project, lambda name: describe_in(warehouse, warehouse.placement, name, stop))
 
     def forget(self, name: TableName) -> None:
         with self._lock:
@@ -280,7 +281,7 @@ class Restrictions:
 _NOT_ASKED = TableInfo(())
 
 
-def describe_as_read(warehouse: Warehouse, name: TableName, stop: Stop) -> TableInfo | None:
+def describe_in(warehouse: Warehouse, placement: Placement, name: TableName, stop: Stop) -> TableInfo | None:
     if name.is_wildcard:
         name = max(filter(name.matches, warehouse.tables(name.project, name.dataset)), default=name)
-    return None if name.is_wildcard else warehouse.describe(warehouse.placement.read(name), stop)
+    return None if name.is_wildcard else warehouse.describe(placement.read(name), stop)

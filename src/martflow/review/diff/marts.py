@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress, groupby
 
 from martflow.planning.disclosure import without_values
@@ -21,6 +21,7 @@ from martflow.sql.names import quoted
 from martflow.state.inputs import Inputs
 from martflow.warehouse.formats import StoredDefinitions
 from martflow.warehouse.protocol import Charge, Query, Rows, TableInfo, Warehouse
+from martflow.warehouse.restrictions import Restrictions, describe_in
 from martflow.warehouse.sandbox import LastBuild, last_build, production_has_its_sql
 from martflow.warehouse.stop import Stop
 
@@ -57,6 +58,8 @@ class Comparer:
     stop: Stop
     key: Sequence[str] = ()
     digits: int | None = None
+    is_private: bool = True
+    """The result is for the terminal of the person who asked, and not for a pull request."""
 
     def compare(self, selected: Collection[str], were_named: bool, concurrency: int) -> Diff:
         project, placement = self.project, self.warehouse.placement
@@ -175,10 +178,20 @@ class Comparer:
         return days.in_any_partition(f"({' OR '.join(windows)})", column.name, info.required_filter, "t")
 
     def _shows_values(self, mart: Mart) -> bool:
-        suite = self.project.validations.get(suite_id(mart.name))
-        if suite and suite.problems:
-            return False  # The file that cannot be read may forbid them.
-        return suite.shows_values(self.project.settings.samples) if suite else self.project.settings.samples
+        if self.is_private:
+            return True
+        suite, by_default = self.project.validations.get(suite_id(mart.name)), self.project.settings.samples
+        # A file that cannot be read may forbid them.
+        is_asked_for = not suite.problems and suite.shows_values(by_default) if suite else by_default
+        return is_asked_for and all(
+            each.may_leave([mart.name], None, self.warehouse, self.stop) for each in self._restrictions
+        )
+
+    @cached_property
+    def _restrictions(self) -> list[Restrictions]:
+        """The sandbox's and production's, since the rows of both are shown."""
+        in_production = partial(describe_in, self.warehouse, self.warehouse.placement.production, stop=self.stop)
+        return [Restrictions.of(self.project, self.warehouse, self.stop), Restrictions(self.project, in_production)]
 
     def _cautions(self, mart: Mart, built: LastBuild) -> Iterator[str]:
         """Differences that the edit did not make."""

@@ -1,6 +1,7 @@
 """Datasets and their locations. A job can use only the datasets of one location, and a dataset can never move."""
 
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -99,8 +100,8 @@ class Datasets:
     def account(self, stop: Stop) -> str:
         """The principal that the credentials stand for. A dry run tells, for nothing."""
         if self._account is None:
-            config = bigquery.QueryJobConfig(dry_run=True)
-            job = call(lambda: self._client.query("SELECT 1", config, job_retry=None, **ONCE), stop)
+            config, job_id = bigquery.QueryJobConfig(dry_run=True), f"martflow_{uuid.uuid4().hex}"
+            job = call(lambda: self._client.query("SELECT 1", config, job_id=job_id, job_retry=None, **ONCE), stop)
             subject = job._properties.get("principal_subject") or ""  # The client has no property for it.
             if not (job.user_email or subject):
                 raise WarehouseError("BigQuery does not say whose credentials these are.")

@@ -256,7 +256,9 @@ def was_masked(job: Any) -> bool:
 
 
 def _counted(job: Any) -> Job:
-    billed = job.total_bytes_billed or (None if was_filtered(job) else 0)
+    """A script may leave it to the jobs of its statements to say why it shows no bytes."""
+    is_hidden = was_filtered(job) or (job.total_bytes_billed is None and job.num_child_jobs)
+    billed = job.total_bytes_billed or (None if is_hidden else 0)
     return Job(str(job.job_id), billed, job.slot_millis or 0, was_filtered(job) or was_masked(job))
 
 
