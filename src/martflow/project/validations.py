@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from martflow.problems import InvalidFileError, Location, Problem
@@ -62,7 +63,7 @@ class Validation:
         settings = MartSettings(allow_filtered=True, allow_masked=True)
         return Mart(self.table, self.query_path, self.sql, settings, self.reads)
 
-    @property
+    @cached_property
     def suites(self) -> list[Suite]:
         return [
             self.suite,
@@ -82,7 +83,7 @@ class Validation:
     def timeout(self) -> float | None:
         return next((suite.timeout for suite in self.suites if suite.timeout), None)
 
-    @property
+    @cached_property
     def learned_bounds(self) -> list[tuple[str, LearnedBounds]]:
         """Each with the key of its expectation."""
         return [(self.key_of(entry), entry.expectation.history) for entry in self.entries if entry.expectation.history]

@@ -15,9 +15,10 @@ from martflow.run.mart_build import MartBuild
 from martflow.run.refusals import forgetting
 from martflow.run.renames import take_over
 from martflow.sql import days
-from martflow.sql.edits import replace_tables, with_columns
+from martflow.sql.edits import replace_tables
 from martflow.sql.fields import Field
 from martflow.sql.names import quoted
+from martflow.sql.recursion import with_columns
 from martflow.sql.references import analyse
 from martflow.state.partitions import window_of
 from martflow.state.receipts import Beginning, Mark, Receipt, Stamp, version_after

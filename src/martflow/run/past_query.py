@@ -18,6 +18,7 @@ from martflow.sql import days
 from martflow.sql.edits import has_declarations, on_one_line, replace_tables, without_terminator
 from martflow.sql.fields import find_field
 from martflow.sql.names import quoted
+from martflow.sql.recursion import is_recursive
 from martflow.state.definitions import digest
 from martflow.state.reads import How, Read
 from martflow.state.receipts import Flag, OvertakenError, Stamp
@@ -136,7 +137,7 @@ class PastQuery:
         if mart.problems:
             raise WarehouseError.of(*mart.problems)
         query = self._edited(mart, path, staged)
-        if self._project.is_view(path[-1]) and not has_declarations(query.sql):
+        if self._project.is_view(path[-1]) and not (has_declarations(query.sql) or is_recursive(query.sql)):
             return f"({on_one_line(without_terminator(query.sql), {})})"
         warehouse, stop = self.work.warehouse, self.work.run.stop.within(mart.settings.timeout)
         query = replace(query, settings=query.settings.model_copy(update={"mode": "table"}))

@@ -151,14 +151,6 @@ def without_terminator(text: str) -> str:
     return text[: tokens[-1].end + 1] if tokens else ""
 
 
-def with_columns(text: str, columns: Mapping[str, str]) -> str:
-    """The query with more columns at its end, each given as SQL. It keeps every line."""
-    if not columns:
-        return text
-    start, added = last_statement_offset(text), ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
-    return f"{text[:start]}SELECT *, {added} FROM ({without_terminator(text)[start:]})"
-
-
 def on_one_line(text: str, parameters: Mapping[str, str]) -> str:
     """Without its comments, and with SQL in place of each named parameter, so that it runs wherever it is pasted."""
     words, end = list[str](), 0

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -11,8 +12,9 @@ from typing import Any
 import pandas as pd  # type: ignore[import-untyped]
 
 from martflow.problems import counted
-from martflow.validation.columns import EXACT, Column, any_of, one_nan
+from martflow.validation.columns import EXACT, Column, all_of, any_of, one_nan
 from martflow.validation.measures import Aggregate, Measure, Measurement, Rule
+from martflow.validation.ranks import Ranks
 from martflow.validation.wording import shown
 
 _MOST_VALUES = 20
@@ -84,8 +86,7 @@ def _statistic(rule: Rule, name: str) -> Measure:
             filled = rule.count(column.is_filled)
             return Measure([total, filled], lambda added, n: _of_value(rule, metric, _divided(added, n)))
         case "median":
-            middle = [_ranked(rule, f"2 * martflow_reached {sign} martflow_all") for sign in (">=", ">")]
-            return Measure(middle, lambda low, high: _of_value(rule, metric, _halfway(low, high)))
+            return _median(rule)
     # DuckDB refuses the deviation of an infinite value.
     deviation = rule.aggregate(f"STDDEV_SAMP(IF({column.is_finite}, CAST({column.sql} AS FLOAT64), NULL))")
     endless = rule.count(f"{column.is_filled} AND NOT ({column.is_finite})")
@@ -100,10 +101,22 @@ def _divided(total: Any, count: int) -> Any:
     return total / count if isinstance(total, float) else EXACT.divide(total, count)
 
 
-def _halfway(low: Any, high: Any) -> Any:
-    if low is None:
-        return None
-    return _divided(low + high if isinstance(low, float) else EXACT.add(low, high), 2)
+def _ranks(rule: Rule) -> Ranks:
+    return Ranks(rule, rule.column, all_of([rule.column.is_filled, rule.column.is_not_nan]))
+
+
+def _median(rule: Rule) -> Measure:
+    ranks = _ranks(rule)
+
+    def finish(*measured: Any) -> Measurement:
+        middle = list(ranks.find(measured, lambda rows: {(rows + 1) // 2, rows // 2 + 1}).values())
+        return _of_value(rule, "column.median", _halfway(middle[0], middle[-1]) if middle else None)
+
+    return Measure(ranks.aggregates, finish)
+
+
+def _halfway(one: Any, other: Any) -> Any:
+    return _divided(one + other if isinstance(one, float) else EXACT.add(one, other), 2)
 
 
 def _counted_values(rule: Rule) -> str:
@@ -112,17 +125,16 @@ def _counted_values(rule: Rule) -> str:
     return f"({rule.select(rule.column.is_filled, columns)} GROUP BY 1)"
 
 
-def _ranked(rule: Rule, condition: str) -> Aggregate:
-    """The least value for which a condition holds on how many rows, of all, are at or below it."""
-    reached = "SUM(martflow_rows) OVER (ORDER BY martflow_value) AS martflow_reached"
-    source = f"(SELECT *, {reached}, SUM(martflow_rows) OVER () AS martflow_all FROM {_counted_values(rule)})"
-    return Aggregate(f"MIN(IF({condition}, martflow_value, NULL))", source)
-
-
 def _quantiles(rule: Rule) -> Measure:
     shares, ranges = (rule.arguments["quantile_ranges"][key] for key in ("quantiles", "value_ranges"))
+    ranks = _ranks(rule)
 
-    def finish(*values: Any) -> Measurement:
+    def ranks_among(rows: int) -> list[int]:
+        return [min(max(math.ceil(Fraction(share) * rows), 1), rows) for share in shares]
+
+    def finish(rows: int, *measured: Any) -> Measurement:
+        found = ranks.find(measured, ranks_among)
+        values = tuple(map(found.get, ranks_among(rows)))
         # Great Expectations would let a value pass that is up to 0.01% outside its range.
         passed = all(
             value is not None and (low is None or low <= value) and (high is None or value <= high)
@@ -130,9 +142,7 @@ def _quantiles(rule: Rule) -> Measure:
         )
         return replace(_of_value(rule, "", {"quantiles": shares, "values": values}), passed=passed)
 
-    ratios = (share.as_integer_ratio() for share in shares)
-    reached = (f"martflow_reached * NUMERIC '{whole}' >= martflow_all * NUMERIC '{part}'" for part, whole in ratios)
-    return Measure([_ranked(rule, each) for each in reached], finish)
+    return Measure([rule.count(ranks.counted), *ranks.aggregates], finish)
 
 
 def _distinct_values(rule: Rule) -> Measure:
@@ -166,7 +176,9 @@ def _distinct_values(rule: Rule) -> Measure:
 
 def _most_common(rule: Rule) -> Measure:
     is_member = Column("martflow_value", rule.column.type).among(rule.arguments["value_set"] or [])
-    first = f"FROM {_counted_values(rule)} QUALIFY RANK() OVER (ORDER BY martflow_rows DESC) = 1"
+    first = (
+        f"FROM {_counted_values(rule)} WHERE martflow_rows = (SELECT MAX(martflow_rows) FROM {_counted_values(rule)})"
+    )
     some = f"(SELECT martflow_value {first} ORDER BY {is_member} DESC, martflow_value LIMIT {_MOST_VALUES})"
 
     def finish(values: Sequence[Any] | None) -> Measurement:

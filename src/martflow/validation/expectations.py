@@ -17,6 +17,7 @@ from martflow.problems import WarehouseError
 from martflow.project.suites import QUERY_ARGUMENTS, Entry
 from martflow.sql.fields import find_field
 from martflow.sql.names import quoted
+from martflow.sql.recursion import enclosed
 from martflow.validation import table_measures
 from martflow.validation.arguments import BOUNDS, ArgumentError, arguments, other_table, stand_in_bounds
 from martflow.validation.column_measures import of_column
@@ -185,7 +186,9 @@ class Prepared:
         key = [each for each in subject.key if names and quoted(each) not in names]
         try:
             wanted = ", ".join([*names, *map(quoted, key)]) or "*"
-            rows = subject.query(f"SELECT {wanted} FROM ({found.failing_rows}) LIMIT {4 * MOST_SAMPLES}").as_dicts()
+            rows = subject.query(
+                enclosed(found.failing_rows or "", f"SELECT {wanted} FROM (", f") LIMIT {4 * MOST_SAMPLES}")
+            ).as_dicts()
         except WarehouseError:
             return (), ()  # The verdict stands without them.
 

@@ -1,12 +1,15 @@
-"""What each expectation asks of the warehouse, and the one statement that answers all of them."""
+"""What each expectation asks of the warehouse, and the statements that answer all of them: as a rule, one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from martflow.validation.columns import Column
 from martflow.validation.subject import Subject
+
+# The time to plan a statement grows faster than its size, and BigQuery refuses one that is too long or too complex.
+_MOST_AGGREGATES, _MOST_SOURCES, _MOST_CHARACTERS = 400, 50, 500_000
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Aggregate:
     sql: str
     source: str
     """What follows FROM."""
+    clause: str = ""
+    """A WITH RECURSIVE that the source reads. It must start a statement, so the aggregate gets one of its own."""
 
 
 @dataclass(frozen=True)
@@ -69,22 +74,42 @@ class Measure:
     queries: Sequence[str] = ()
 
 
-def statement(aggregates: Iterable[Aggregate]) -> tuple[str, list[Aggregate]]:
-    """A query for one row, and the aggregate in each of its columns. BigQuery bills a column once in a query."""
-    by_source: dict[str, list[Aggregate]] = defaultdict(list)
+def batches(aggregates: Iterable[Aggregate]) -> Iterator[list[Aggregate]]:
+    """Each is for one statement. BigQuery bills a column once in a statement, so they are as large as is safe."""
+    by_source: dict[tuple[str, str], list[Aggregate]] = defaultdict(list)
     for each in dict.fromkeys(aggregates):
-        by_source[each.source].append(each)
-    order = [each for group in by_source.values() for each in group]
-    names = {each: f"martflow_{index}" for index, each in enumerate(order)}
-    selects = [
-        f"SELECT {', '.join(f'{each.sql} AS {names[each]}' for each in group)} FROM {source}"
-        for source, group in by_source.items()
-    ]
+        by_source[each.clause, each.source].append(each)
+    batch, sources, size = list[Aggregate](), set[str](), 0
+    for (clause, source), group in by_source.items():
+        if clause:
+            yield group
+            continue
+        for each in group:
+            is_new = source not in sources
+            is_long = size + len(each.sql) + is_new * len(source) > _MOST_CHARACTERS
+            if batch and (is_long or len(batch) == _MOST_AGGREGATES or len(sources) + is_new > _MOST_SOURCES):
+                yield batch
+                batch, sources, size = [], set(), 0
+            size += len(each.sql) + (source not in sources) * len(source)
+            batch.append(each)
+            sources.add(source)
+    if batch:
+        yield batch
+
+
+def statement(batch: Sequence[Aggregate]) -> str:
+    """A query for one row, with a column for each aggregate in turn."""
+    columns: dict[str, list[str]] = defaultdict(list)
+    for index, each in enumerate(batch):
+        columns[each.source].append(f"{each.sql} AS martflow_{index}")
+    selects = [f"SELECT {', '.join(group)} FROM {source}" for source, group in columns.items()]
     joined = " CROSS JOIN ".join(f"({select}) AS part_{index}" for index, select in enumerate(selects))
-    return selects[0] if len(selects) == 1 else f"SELECT * FROM {joined}", order
+    return batch[0].clause + (selects[0] if len(selects) == 1 else f"SELECT * FROM {joined}")
 
 
 def fetch(subject: Subject, aggregates: Iterable[Aggregate]) -> dict[Aggregate, Any]:
-    sql, order = statement(aggregates)
-    (row,) = subject.query(sql).values
-    return dict(zip(order, row, strict=True))
+    values: dict[Aggregate, Any] = {}
+    for batch in batches(aggregates):
+        (row,) = subject.query(statement(batch)).values
+        values.update(zip(batch, row, strict=True))
+    return values

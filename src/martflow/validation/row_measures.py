@@ -1,11 +1,16 @@
 """Expectations that each row meets or breaks. One condition both counts the failing rows and selects them."""
 
+import math
 import re
+from fractions import Fraction
+from functools import partial
 from itertools import combinations
+from typing import Any
 
 from martflow.problems import counted
 from martflow.validation.columns import NUMBERS, Column, all_of, any_of
-from martflow.validation.measures import Aggregate, Measure, Measurement, Rule
+from martflow.validation.measures import Aggregate, Measure, Measurement, Rule, fetch
+from martflow.validation.ranks import Ranks
 
 _SKIPPED = {
     "both_values_are_missing": all_of,
@@ -18,6 +23,8 @@ _SKIPPED = {
 def of_rows(rule: Rule, metric: str) -> Measure:
     """`metric` is Great Expectations' name for the condition."""
     judged = _judged(rule)
+    if rule.arguments.get("method") == "iqr":
+        return _outside_the_fences(rule, metric)
     if rule.kind.endswith("to_be_unique"):
         keys = ", ".join(each.grouped for each in rule.columns)
         copies = f"({rule.select(judged, 'COUNT(*) AS martflow_copies')} GROUP BY {keys})"
@@ -27,18 +34,21 @@ def of_rows(rule: Rule, metric: str) -> Measure:
     else:
         broken = _broken(rule, judged)
         unexpected, failing = rule.count(broken), rule.select(broken)
+    return Measure([rule.count(), rule.count(judged), unexpected], partial(_found, rule, metric, failing))
 
-    def finish(total: int, judged_rows: int, count: int) -> Measurement:
-        metrics = {
-            "table.row_count": total,
-            "column_values.nonnull.unexpected_count": total - judged_rows,
-            f"{metric}.filtered_row_count": judged_rows,
-            f"{metric}.unexpected_count": count,
-        }
-        observed = f"{count:,} of {counted(total, 'row')} unexpected ({100 * count / (total or 1):.3g}%)"
-        return Measurement(metrics, observed, failing, count, count, total, sampled=rule.columns)
 
-    return Measure([rule.count(), rule.count(judged), unexpected], finish)
+def _found(rule: Rule, metric: str, failing: str, total: int, judged_rows: int, count: int) -> Measurement:
+    metrics = {
+        "table.row_count": total,
+        "column_values.nonnull.unexpected_count": total - judged_rows,
+        f"{metric}.filtered_row_count": judged_rows,
+        f"{metric}.unexpected_count": count,
+    }
+    return Measurement(metrics, unexpected_share(count, total), failing, count, count, total, sampled=rule.columns)
+
+
+def unexpected_share(count: int, total: int) -> str:
+    return f"{count:,} of {counted(total, 'row')} unexpected ({100 * count / (total or 1):.3g}%)"
 
 
 def _judged(rule: Rule) -> str:
@@ -147,11 +157,42 @@ def _usual_z_score(rule: Rule) -> str:
 
 def _no_outlier(rule: Rule) -> str:
     value, multiplier = _as_float(rule.column), float(rule.arguments["multiplier"])
-    if rule.arguments["method"] == "iqr":
-        low, high = (f"PERCENTILE_CONT({{}}, {share}) OVER ()" for share in (0.25, 0.75))
-        margin = f"{multiplier!r} * ({high} - {low})"
-        near = f"{value} BETWEEN {_statistic(rule, f'{low} - {margin}')} AND {_statistic(rule, f'{high} + {margin}')}"
-    else:
-        mean, margin = _statistic(rule, "AVG({})"), _statistic(rule, f"{multiplier!r} * STDDEV_SAMP({{}})")
-        near = f"{value} = {mean} OR ABS({value} - {mean}) < {margin}"
-    return f"{rule.column.is_finite} AND IFNULL({near}, TRUE)"
+    mean, margin = _statistic(rule, "AVG({})"), _statistic(rule, f"{multiplier!r} * STDDEV_SAMP({{}})")
+    return f"{rule.column.is_finite} AND IFNULL({value} = {mean} OR ABS({value} - {mean}) < {margin}, TRUE)"
+
+
+def _outside_the_fences(rule: Rule, metric: str) -> Measure:
+    """Outliers by the interquartile range. The quartiles come first, and then the rows beyond them are counted."""
+    column, value = rule.column, Column(_as_float(rule.column), "FLOAT64")
+    ranks = Ranks(rule, value, column.is_finite)
+
+    def finish(total: int, filled: int, finite: int, *measured: Any) -> Measurement:
+        beyond = dict.fromkeys("<>", 0)
+        if finite:
+            low, high = _quartiles(ranks, measured, finite)
+            margin = float(rule.arguments["multiplier"]) * (high - low)
+            fences = {"<": low - margin, ">": high + margin}
+            counts = {sign: rule.count(all_of([ranks.counted, value.compared(sign, fences[sign])])) for sign in fences}
+            values = fetch(rule.subject, counts.values())
+            beyond = {sign: values[each] for sign, each in counts.items()}
+        # The fences are made of the data's values, which a query that is shown to all must not hold.
+        extremes = [_among_the_outermost(ranks, sign, rows) for sign, rows in beyond.items() if rows]
+        failing = rule.select(all_of([column.is_filled, any_of([f"NOT ({column.is_finite})", *extremes])]))
+        return _found(rule, metric, failing, total, filled, filled - finite + sum(beyond.values()))
+
+    return Measure([rule.count(), rule.count(column.is_filled), rule.count(ranks.counted), *ranks.aggregates], finish)
+
+
+def _quartiles(ranks: Ranks, measured: tuple[Any, ...], rows: int) -> list[float]:
+    """Interpolated, as by PERCENTILE_CONT."""
+    places = [1 + Fraction(quarter, 4) * (rows - 1) for quarter in (1, 3)]
+    found = ranks.find(measured, lambda _: {rounded(each) for each in places for rounded in (math.floor, math.ceil)})
+    around = ((Fraction(found[math.floor(each)]), Fraction(found[math.ceil(each)]), each % 1) for each in places)
+    return [float(low + (high - low) * part) for low, high, part in around]
+
+
+def _among_the_outermost(ranks: Ranks, sign: str, rows: int) -> str:
+    order, innermost = ("ASC", "MAX") if sign == "<" else ("DESC", "MIN")
+    values = ranks.rule.select(ranks.counted, f"{ranks.column.sql} AS martflow_value")
+    outermost = f"{values} ORDER BY martflow_value {order} LIMIT {rows}"
+    return f"{ranks.column.sql} {sign}= (SELECT {innermost}(martflow_value) FROM ({outermost}))"

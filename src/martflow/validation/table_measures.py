@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import permutations, zip_longest
 
 from martflow.problems import WarehouseError, counted, listed
+from martflow.sql.recursion import enclosed, under_one_clause
 from martflow.validation.columns import one_nan
 from martflow.validation.measures import Aggregate, Measure, Measurement, Rule
 from martflow.validation.wording import shown
@@ -66,7 +67,12 @@ def of_unexpected_rows(rule: Rule) -> Measure:
         metrics = {"unexpected_rows_query.row_count": count, "unexpected_rows_query.table": []}
         return Measurement(metrics, counted(count, "row"), query, count, count, sampled=())
 
-    return Measure([Aggregate("COUNT(*)", f"({query})")], finish)
+    return Measure([count_of(query)], finish)
+
+
+def count_of(query: str) -> Aggregate:
+    clause, (rest,) = under_one_clause([query])
+    return Aggregate("COUNT(*)", f"({rest})", clause)
 
 
 def of_comparison(rule: Rule) -> Measure:
@@ -96,18 +102,19 @@ def of_comparison(rule: Rule) -> Measure:
         observed = counted(count, "unexpected row")
         return Measurement(metrics, observed, _differing_rows(queries), count, count, samples=samples)
 
-    return Measure([], finish, [f"SELECT * FROM ({each}) LIMIT {MOST_COMPARED + 1}" for each in queries.values()])
+    limited = [enclosed(each, "SELECT * FROM (", f") LIMIT {MOST_COMPARED + 1}") for each in queries.values()]
+    return Measure([], finish, limited)
 
 
 def _differing_rows(queries: Mapping[str, str]) -> str:
     """Copies of a row are numbered, since EXCEPT DISTINCT would not see that one side has more."""
     numbered = "ROW_NUMBER() OVER (PARTITION BY TO_JSON_STRING(martflow_row)) AS copy_number"
-    tables = (
-        f"martflow_{side} AS (SELECT *, {numbered} FROM ({sql}) AS martflow_row)" for side, sql in queries.items()
-    )
-    differences = (
-        f"SELECT '{side}_query' AS only_in, * EXCEPT (copy_number) "
-        f"FROM (SELECT * FROM martflow_{side} EXCEPT DISTINCT SELECT * FROM martflow_{other})"
+    clause, plain = under_one_clause(list(queries.values()))
+    # A query may have a WITH of its own, which BigQuery takes in no definition of a recursive clause.
+    rows = {
+        side: f"SELECT *, {numbered} FROM ({sql}) AS martflow_row" for side, sql in zip(queries, plain, strict=True)
+    }
+    return clause + " UNION ALL ".join(
+        f"SELECT '{side}_query' AS only_in, * EXCEPT (copy_number) FROM ({rows[side]} EXCEPT DISTINCT {rows[other]})"
         for side, other in permutations(queries)
     )
-    return f"WITH {', '.join(tables)} {' UNION ALL '.join(differences)}"

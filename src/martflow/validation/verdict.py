@@ -1,6 +1,7 @@
 """Runs one validation and says what each expectation found. Whatever cannot be evaluated fails."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -12,7 +13,7 @@ from martflow.project.calendar import date_spans
 from martflow.project.suites import Entry
 from martflow.validation.arguments import ArgumentError
 from martflow.validation.expectations import Prepared, blank_finding
-from martflow.validation.measures import Aggregate, fetch
+from martflow.validation.measures import Aggregate, batches, fetch
 from martflow.validation.subject import Subject
 from martflow.warehouse.stop import StoppedError, TimedOutError
 
@@ -52,11 +53,12 @@ def _dated_rows(subject: Subject) -> Aggregate:
 
 
 def _fetch(subject: Subject, ready: Sequence[Prepared]) -> dict[Aggregate, Any]:
-    """All values in one statement. If that fails, only the counts of rows: each expectation then asks for its own."""
-    try:
-        return fetch(subject, chain(*map(aggregates_of, ready)))
-    except WarehouseError:
-        return fetch(subject, (_dated_rows(each.subject) for each in ready))
+    """Where a statement fails, its values are left out, and each expectation asks for its own."""
+    values: dict[Aggregate, Any] = {}
+    for batch in batches(chain(*map(aggregates_of, ready))):
+        with suppress(WarehouseError):
+            values |= fetch(subject, batch)
+    return values | fetch(subject, (rows for each in ready if (rows := _dated_rows(each.subject)) not in values))
 
 
 def _no_rows(subject: Subject) -> Finding:

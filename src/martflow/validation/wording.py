@@ -16,6 +16,8 @@ from martflow.validation.arguments import BOUNDS
 from martflow.validation.columns import EXACT
 
 _LONGEST_VALUE = 120
+_NAMES = ("column", "column_A", "column_B", "regex", "like_pattern")
+_VALUES = (*BOUNDS, "value", "sum_total")
 # The observed value of these is one of the table's own values.
 _REVEALING = re.compile(r"most_common|_(min|max|median|quantile_values)_to|kl_divergence")
 _OF_THE_VALUES = re.compile(r"column_(sum|mean|stdev)_to")
@@ -70,7 +72,19 @@ def in_words(expectation: Expectation, kwargs: Mapping[str, Any], exact: Mapping
 
 
 _TEMPLATES: dict[str, tuple[str, dict[str, Any]] | None] = {}
-"""Rendering takes longer than all the rest of an expectation, and many tables share their rules."""
+"""By the form of an expectation. Rendering makes classes, and takes longer with each that has been made."""
+
+
+def _form(kwargs: Mapping[str, Any], exact: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, with stand-ins for the names and values that a sentence only repeats."""
+    form = dict(kwargs)
+    form |= {key: key for key in _NAMES if isinstance(kwargs.get(key), str)}
+    form |= {key: 1 for key in _VALUES if key in exact}
+    if all(key in exact for key in BOUNDS) and exact["min_value"] != exact["max_value"]:
+        form["min_value"] = 0
+    if "value_set" in exact:
+        form["value_set"] = list(range(len(exact["value_set"])))
+    return form
 
 
 def _template(kind: str, kwargs: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
@@ -88,15 +102,17 @@ def _template(kind: str, kwargs: Mapping[str, Any]) -> tuple[str, dict[str, Any]
 
 
 def _rendered(kind: str, kwargs: Mapping[str, Any], exact: Mapping[str, Any]) -> str | None:
-    if (key := repr((kind, kwargs))) not in _TEMPLATES:
-        _TEMPLATES[key] = _template(kind, kwargs)
+    form = _form(kwargs, exact)
+    if (key := repr((kind, form))) not in _TEMPLATES:
+        _TEMPLATES[key] = _template(kind, form)
     if not (found := _TEMPLATES[key]):
         return None
     template, parameters = found
     # It leaves a NULL out of its parameters.
     words = dict.fromkeys(re.findall(r"v__\d+", template), "NULL")
     words |= {name: _as_word(name, value) for name, value in parameters.items()}
-    words |= {name: shown(exact[name]) for name in (*BOUNDS, "value", "sum_total") if name in exact}
+    words |= {name: _as_word(name, kwargs[name]) for name in _NAMES if isinstance(kwargs.get(name), str)}
+    words |= {name: shown(exact[name]) for name in _VALUES if name in exact}
     words |= {f"v__{index}": shown(value) for index, value in enumerate(exact.get("value_set", ()))}
     sentence = Template(template).safe_substitute(words).strip()
     return (

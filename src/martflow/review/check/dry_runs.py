@@ -25,10 +25,11 @@ from martflow.review.flow import Flow, parsed, validation_queries
 from martflow.review.sources import LiveSources
 from martflow.run.alteration import swaps_made
 from martflow.run.cost import read_in_publishing
-from martflow.sql.edits import place_in_original, replace_tables, with_columns
+from martflow.sql.edits import place_in_original, replace_tables
 from martflow.sql.fields import Field, find_field, known_fields, of_fields
 from martflow.sql.functions import is_any_type
 from martflow.sql.names import TableName
+from martflow.sql.recursion import with_columns
 from martflow.sql.types import Type, unknown
 from martflow.state.receipts import Stamp
 from martflow.warehouse.column_change import swaps

@@ -9,8 +9,9 @@ from martflow.problems import Location, Problem
 from martflow.project.marts import Mart
 from martflow.project.models import KeyPath
 from martflow.review.flow import parsed
-from martflow.sql.edits import has_declarations
+from martflow.sql.edits import has_declarations, last_statement_offset
 from martflow.sql.meanings import PSEUDO_COLUMNS
+from martflow.sql.recursion import misplaced_recursion
 from martflow.sql.references import RUN_DATE
 from martflow.sql.statements import find_name
 from martflow.sql.types import NULL, UNKNOWN, Type
@@ -22,6 +23,16 @@ _KEPT_PREFIXES = (
     *("_TABLE_", "_FILE_", "_PARTITION", "_ROW_TIMESTAMP", "__ROOT__", "_COLIDENTIFIER"),
     *("_CHANGE_SEQUENCE_NUMBER", "_CHANGE_TYPE", "_CHANGE_TIMESTAMP"),
 )
+
+
+def of_recursion(sql: str, path: str, is_function: bool = False) -> Iterator[Problem]:
+    if (offset := misplaced_recursion(sql, is_function)) is not None:
+        message = (
+            "BigQuery takes no WITH RECURSIVE in a function. Put that query in a mart or a view, and read that."
+            if is_function or offset < last_statement_offset(sql)
+            else "BigQuery takes WITH RECURSIVE only at the start of the whole query. Move it there."
+        )
+        yield Problem(Location.of_offset(path, sql, offset), message)
 
 
 def of_settings(mart: Mart, shape: Type) -> Iterator[tuple[KeyPath, str]]:

@@ -47,6 +47,7 @@ def _fault(shape: Type, column: str, label: str, needs_date: bool = False) -> st
 def of_mart(project: Project, mart: Mart, flow: Flow) -> Iterator[Problem]:
     settings, label, shape = mart.settings, project.label(str(mart.name)), flow.shape_of(mart.name)
     yield from limits.of_query(mart, shape)
+    yield from limits.of_recursion(mart.sql, mart.path, is_function=bool(mart.function))
     named: list[tuple[KeyPath, str]] = [(["partition_by"], settings.partition_by)] if settings.partition_by else []
     named += (
         ([key, index], name)
@@ -69,6 +70,7 @@ def _setting_at(project: Project, mart: Mart, keys: KeyPath) -> Location:
 def _of_suite(project: Project, validation: Validation, flow: Flow) -> Iterator[Problem]:
     if validation.is_check and not validation.sql:
         return
+    yield from limits.of_recursion(validation.sql or "", validation.query_path or validation.path)
     shape = flow.shape_of(validation.table)
     label = f"the result of {validation.query_path}" if validation.is_check else project.label(str(validation.table))
     for entry in validation.entries:
@@ -121,7 +123,8 @@ def _columns_of(expectation: Expectation) -> Iterator[tuple[KeyPath, str]]:
 def _of_query(project: Project, sql: str, key: str, locate: Callable[[str], Location], flow: Flow) -> Iterator[Problem]:
     with suppress(InvalidFileError):  # The project has these problems already.
         analysed = analyse(sql, key, project.settings.project, READY_PARAMETERS)
-        yield from (Problem(locate(key), f"{key}: {each.message}") for each in flow.trace(analysed, sql, key).problems)
+        found = [*flow.trace(analysed, sql, key).problems, *limits.of_recursion(sql, key)]
+        yield from (Problem(locate(key), f"{key}: {each.message}") for each in found)
 
 
 def _of_rule(project: Project, source: Source, flow: Flow) -> Iterator[Problem]:

@@ -65,7 +65,7 @@ class SuiteDryRuns:
     def of_suite(self, validation: Validation, staged: tuple[Field, ...] | None) -> list[Problem]:
         """`staged` are the columns of the rows that a run stages for it, if it checks those."""
         from martflow.validation.expectations import Prepared
-        from martflow.validation.measures import statement
+        from martflow.validation.measures import batches, statement
         from martflow.validation.verdict import aggregates_of, prepare
 
         table = replace(validation.table, table=f"{validation.table.table}__staged") if staged else validation.table
@@ -74,7 +74,8 @@ class SuiteDryRuns:
 
         def refusal(some: Sequence[Prepared]) -> str | None:
             try:
-                subject.query(statement(chain(*map(aggregates_of, some)))[0])
+                for batch in batches(chain(*map(aggregates_of, some))):
+                    subject.query(statement(batch))
                 for query in chain(*(each.measure.queries for each in some)):
                     subject.query(query)
             except WarehouseError as error:

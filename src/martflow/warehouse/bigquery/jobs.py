@@ -17,6 +17,7 @@ from google.cloud import bigquery
 from martflow.planning.outcomes import Job
 from martflow.problems import Location, WarehouseError
 from martflow.sql.edits import has_declarations, without_terminator
+from martflow.sql.recursion import enclosed, is_recursive
 from martflow.state.receipts import OvertakenError
 from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
@@ -55,6 +56,8 @@ class Statement:
 
     def around(self, before: str, after: str) -> "Statement":
         """With more text on both sides of its query."""
+        if is_recursive(self.query.sql):
+            return replace(self, query=replace(self.query, sql=enclosed(self.query.sql, before, after)))
         query = replace(self.query, sql=without_terminator(self.query.sql) + after)
         return Statement(query, self.inserted + before, self.offset)
 
