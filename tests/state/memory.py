@@ -151,6 +151,9 @@ class Memory:
     def first_planned(self, _):
         return self.planned
 
+    def rejecting_suite(self, view):
+        return None
+
     def is_unbound(self, view):
         return short(view) in self.unbound
 

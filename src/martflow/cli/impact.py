@@ -11,7 +11,7 @@ from martflow.orchestration.credentials import connect
 from martflow.problems import CannotStartError, WarehouseError, counted, listed
 from martflow.project.project import Project, load_project
 from martflow.project.settings import project_root
-from martflow.review.impact import Affected, find_origin, impact
+from martflow.review.impact import Affected, find_origin, impact, validations_reached
 from martflow.review.sources import LiveSources, LocalSources
 
 
@@ -44,9 +44,15 @@ def command(
     for index, row in enumerate(rows):
         line = "  ".join(set_cell_size(cell, width) for cell, width in zip(row, widths, strict=True))
         output.print(plain(f"  {line.rstrip()}", "" if index else "dim"))
+    validations = validations_reached(project, table, affected)
+    if validations:
+        output.print(plain(f"It can change the verdict of {counted(len(validations), 'validation')}:", "bold"))
+    for validation in validations:
+        owner = project.owner(validation.id)
+        output.print(plain(f"  {project.label(validation.id)}{f' (owner {owner})' if owner else ''}"))
     if as_json:
         details = {str(each.mart.name): each.to_json() for each in affected}
-        print_json({"marts": list(details), "details": details})
+        print_json({"marts": list(details), "details": details, "validations": [each.id for each in validations]})
     return OK
 
 

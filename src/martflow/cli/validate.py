@@ -1,6 +1,8 @@
 """`martflow validate`."""
 
-from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
 
 from martflow.cli.live import STYLES
 from martflow.cli.options import Exclude, Json, ProjectDir, RunDate, Select, Target
@@ -18,15 +20,19 @@ def command(
     exclude: Exclude = None,
     run_date: RunDate = None,
     target: Target = None,
+    published: Annotated[
+        bool, typer.Option("--published", help="Check each mart as it stands, even if newer rows were rejected.")
+    ] = False,
     as_json: Json = False,
     project_dir: ProjectDir = None,
 ) -> int:
     project, signals, output = load_project(project_root(project_dir)), Signals(), console(stderr=as_json)
-    day = run_date or project.settings.run_date(datetime.now(UTC))
     name = target or project.settings.target
     with connect(project, name) as warehouse:
         summary = signals.run_stoppable(
-            lambda: validate_tables(project, warehouse, select or (), exclude or (), name, day, signals.stop)
+            lambda: validate_tables(
+                project, warehouse, select or (), exclude or (), name, run_date, signals.stop, published
+            )
         )
     summary = summary.in_full() if is_private() else summary
     for node, outcome in summary.days[0].outcomes.items():

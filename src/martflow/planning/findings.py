@@ -6,7 +6,7 @@ from datetime import date
 from typing import NamedTuple, Self
 
 from martflow.planning.disclosure import Forms
-from martflow.problems import Location, counted
+from martflow.problems import Location, counted, listed
 
 LONGEST_MESSAGE = 4000
 """That the record keeps."""
@@ -90,6 +90,11 @@ class Finding:
         return self.raised or (not self.passed and self.severity == "critical")
 
     @property
+    def let_through(self) -> int:
+        """How many unexpected rows it has passed, as `mostly` allows."""
+        return (self.unexpected_rows or 0) if self.passed else 0
+
+    @property
     def verdict(self) -> str:
         return "passed" if self.passed else "error" if self.raised else "failed" if self.blocks else self.severity
 
@@ -135,8 +140,14 @@ def describe(findings: Sequence[Finding]) -> str:
     """A first line that counts them, then each that did not pass, blocking ones first."""
     unmet = sorted((each for each in findings if not each.passed), key=lambda each: not each.blocks)
     total = counted(len(findings), "expectation")
+    tolerated = _let_through([each for each in findings if each.let_through])
     if not unmet:
         learning = sum(each.learning for each in findings)
-        return f"{total} met{f'; {learning} still learning bounds' if learning else ''}."
+        return f"{total} met{f'; {learning} still learning bounds' if learning else ''}{tolerated}."
     consequence = "" if unmet[0].blocks else ", with no need to block"
-    return "\n".join([f"{len(unmet)} of {total} not met{consequence}.", *map(str, unmet)])
+    return "\n".join([f"{len(unmet)} of {total} not met{consequence}{tolerated}.", *map(str, unmet)])
+
+
+def _let_through(findings: Sequence[Finding]) -> str:
+    counts = [f"{counted(each.let_through, 'unexpected row')} ({each.column or each.location})" for each in findings]
+    return f"; mostly let through {listed(counts, most=3)}" if counts else ""

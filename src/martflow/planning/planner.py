@@ -80,7 +80,7 @@ class Planner:
     def _done(self, working: set[str], forecast: Mapping[str, Choice]) -> set[str]:
         """A source may have been reloaded since its validations passed, so they run again before it is read again."""
         project = self._project
-        guards = {node for node in working if node not in project.marts and not project.is_own_suite(node)}
+        guards = working - project.marts.keys() - {suite_id(node) for node in project.marts.keys() & working}
         unsettled = {node for node in guards if not went_well(project, node, self.previous.last_attempt(node))}
         unsettled |= {node for node, choice in forecast.items() if choice.builds or choice.held}
         unsettled |= {node for node in working if project.problems_of([node]) and node in project.marts}
@@ -89,6 +89,9 @@ class Planner:
             checks = (project.through_views(node) & guards) - project.sources.keys()
             active |= {each for each in checks if project.sources.keys() & project.order.parents[each]}
             active.add(suite_id(node))
+            # A view shows the rows of the moment, so its suite runs again too.
+            views = filter(project.is_view, project.through_views(node))
+            active |= {each for view in views if suite_id(view) in working for each in (view, suite_id(view))}
         return working - active
 
     def many_dates(self, ask: Ask, among: Collection[str]) -> RunPlan:
@@ -121,11 +124,15 @@ class Planner:
         for node in reversed(project.order.restricted_to(nodes).parents_first()):
             if node in project.marts:
                 continue
+            table = str(project.validations[node].table) if project.is_own_suite(node) else ""
+            if table in nodes or project.checks_staged_rows(node):
+                dates[node] = sorted(dates.get(table, ()))
+                continue
             wanted = {day for reader in readers[node] for day in dates.get(reader, ())}
-            is_dated = not project.is_own_suite(node) and self.looks_at_the_date(node)
+            is_dated = self.looks_at_the_date(node)
             if is_dated and (not readers[node] or any(map(self._takes_in_many_days, readers[node]))):
                 wanted.update(named)
-            dates[node] = sorted(wanted)[: None if is_dated or project.is_own_suite(node) else 1]
+            dates[node] = sorted(wanted)[: None if is_dated else 1]
         return {node: days for node, days in dates.items() if node not in project.marts}
 
     def _takes_in_many_days(self, node: str) -> bool:

@@ -27,7 +27,11 @@ def definition_hash(project: Project, node: str) -> str:
         settings, *shared = (suite.model_dump(exclude=_INERT, exclude_defaults=True) for suite in validation.suites)
         # 007 and 7 are one number, but two codes.
         spelled = [each.written for each in validation.entries if each.written != as_text(each.expectation.kwargs)]
-        sql, settings = validation.sql or "", settings | ({"more": [shared, spelled]} if shared or spelled else {})
+        own = "".join(sql for each in validation.entries if each.own_type for _, sql in each.queries())
+        sql, settings = (
+            (validation.sql or "") + own,
+            settings | ({"more": [shared, spelled]} if shared or spelled else {}),
+        )
     return hashlib.sha256(repr((sql.strip(), sorted(settings.items()))).encode()).hexdigest()[:16]
 
 

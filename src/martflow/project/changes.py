@@ -1,32 +1,111 @@
-"""Asks git which marts and files have been edited."""
+"""Asks git which nodes and files have been edited."""
 
 import os
 import subprocess
+import tomllib
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from martflow.problems import CannotStartError, did_you_mean
+from martflow.problems import CannotStartError, InvalidFileError, did_you_mean
 from martflow.project.files import YAML_SUFFIXES
 from martflow.project.marts import name_by_path
-from martflow.project.project import Project
-from martflow.project.settings import SETTINGS_FILE
-from martflow.project.settings_files import DEFAULTS_STEM, SQL_FOLDER
+from martflow.project.own_types import TYPES_FOLDER
+from martflow.project.project import Project, Source
+from martflow.project.settings import SETTINGS_FILE, Settings
+from martflow.project.settings_files import DEFAULTS_STEM, SOURCES_STEM, SQL_FOLDER
+from martflow.project.source_rules import SOURCES_PATHS, rules_in
 from martflow.project.validations import FOLDER as VALIDATIONS_FOLDER
-from martflow.sql.names import normalized
+from martflow.project.validations import identify
+from martflow.sql.functions import calls_in
+from martflow.sql.names import TableName, normalized
 
 CHANGED_PREFIX = "changed:"
 _READ_SUFFIXES = (".sql", ".json", ".toml", *YAML_SUFFIXES)
+_PLACES = ("--", SQL_FOLDER, VALIDATIONS_FOLDER, SETTINGS_FILE)
+_BEARS_ON_ALL = ("project", "dataset", "timezone", "run_date_offset", "date_parameters", "maximum_bytes_billed")
+
+
+def changed_nodes(project: Project, ref: str) -> set[str]:
+    """All that this branch has edited since it left `ref`: marts, functions, validations and the rules of sources."""
+    base = _base(project.root, ref)
+    paths = _changed_paths(project.root, base, ref)
+    if SETTINGS_FILE in map(str, paths) and _settings_differ(project, base):
+        return {*project.marts, *project.validations}
+    removed = _removed(project, paths)
+    callers = {node for node, mart in project.marts.items() if calls_in(mart.sql, mart.default_project, removed)}
+    sources = _changed_sources(project, base) if any(path.stem == SOURCES_STEM for path in paths) else set()
+    return _changed_tables(project, paths) | callers | sources | _changed_validations(project, paths, removed)
 
 
 def changed_tables(project: Project, ref: str) -> set[str]:
     """Marts whose SQL or settings differ from where this branch left `ref`. A removed one counts while it is read."""
-    root, settings = project.root, project.settings
-    base = _base(root, ref)
-    edited = _git(root, "diff", "--name-only", "-z", "--no-renames", "--relative", base, "--", SQL_FOLDER)
-    new = _git(root, "ls-files", "-z", "--others", "--exclude-standard", "--", SQL_FOLDER)
+    return _changed_tables(project, _changed_paths(project.root, _base(project.root, ref), ref))
+
+
+def _changed_paths(root: Path, base: str, ref: str) -> list[PurePosixPath]:
+    edited = _git(root, "diff", "--name-only", "-z", "--no-renames", "--relative", base, *_PLACES)
+    new = _git(root, "ls-files", "-z", "--others", "--exclude-standard", *_PLACES)
     if edited is None or new is None:
         raise CannotStartError(f"{CHANGED_PREFIX}{ref}: git cannot list the changes. See what `git status` says.")
-    paths = [PurePosixPath(normalized(path)) for path in (edited + new).split("\0") if path]
+    return [PurePosixPath(normalized(path)) for path in (edited + new).split("\0") if path]
+
+
+def _text_at(root: Path, base: str, path: str) -> str | None:
+    text = _git(root, "cat-file", "blob", f"{base}:./{path}")
+    return text and text.removeprefix("\ufeff")
+
+
+def _settings_differ(project: Project, base: str) -> bool:
+    """In a key that can change any mart's rows, or any verdict."""
+    try:
+        table = tomllib.loads(_text_at(project.root, base, SETTINGS_FILE) or "")["tool"]["martflow"]
+        before = Settings.model_validate({key: table[key] for key in _BEARS_ON_ALL if key in table})
+    except (ValueError, KeyError, TypeError):
+        return True
+    return any(getattr(before, key) != getattr(project.settings, key) for key in _BEARS_ON_ALL)
+
+
+def _changed_sources(project: Project, base: str) -> set[str]:
+    texts = {path: text for path in SOURCES_PATHS if (text := _text_at(project.root, base, path))}
+    before = rules_in(texts, project.settings.project)
+
+    def differs(source: Source) -> bool:
+        with suppress(InvalidFileError):
+            return bool(source.problems) or before.rule_for(source.name).__dict__ != source.rule.__dict__
+        return True
+
+    return {node for node, source in project.sources.items() if differs(source)}
+
+
+def _changed_validations(project: Project, paths: Sequence[PurePosixPath], removed: Collection[TableName]) -> set[str]:
+    """A removed file counts too: a table's own suite has keys that hold for its shared expectations."""
+    files = {str(path) for path in paths if path.is_relative_to(VALIDATIONS_FOLDER)}
+    types = {path.stem for path in paths if path.is_relative_to(TYPES_FOLDER)}
+    changed = set()
+    for path in files:
+        with suppress(ValueError):
+            changed.add(identify(Path(path), project.settings)[0])
+    for node, validation in project.validations.items():
+        own = {validation.path, *(each.file.path for each in validation.entries)}
+        own |= {each.location.path for each in validation.problems}
+        if (
+            not files.isdisjoint(map(normalized, own))
+            or any(each.expectation.type in types for each in validation.entries)
+            or calls_in(validation.all_sql, project.settings.project, removed)
+        ):
+            changed.add(node)
+    return changed & project.validations.keys()
+
+
+def _removed(project: Project, paths: Sequence[PurePosixPath]) -> list[TableName]:
+    """The marts and functions whose files are gone."""
+    files = {PurePosixPath(normalized(mart.path)) for mart in project.marts.values()}
+    gone = {path for path in paths if path.suffix.lower() == ".sql" and path.is_relative_to(SQL_FOLDER)} - files
+    return [name for path in gone if str(name := name_by_path(path, project.settings)) not in project.marts]
+
+
+def _changed_tables(project: Project, paths: Sequence[PurePosixPath]) -> set[str]:
     stems = {path.with_suffix("") for path in paths if path.suffix.lower() in (".sql", *YAML_SUFFIXES)}
     files = {node: PurePosixPath(normalized(mart.path)) for node, mart in project.marts.items()}
     changed = {
@@ -34,8 +113,7 @@ def changed_tables(project: Project, ref: str) -> set[str]:
         for node, path in files.items()
         if not stems.isdisjoint([path.with_suffix(""), *(folder / DEFAULTS_STEM for folder in path.parents)])
     }
-    gone = {path for path in paths if path.suffix.lower() == ".sql"} - set(files.values())
-    removed = [name for path in gone if str(name := name_by_path(path, settings)) not in project.marts]
+    removed = _removed(project, paths)
     # A removed shard leaves no node behind from which `+` could reach its readers.
     lost_a_shard = {
         node
@@ -51,12 +129,11 @@ def is_under_git(root: Path) -> bool:
 
 def uncommitted_files(root: Path) -> list[str] | None:
     """Those that a run reads, and that differ from the last commit or are not in it. None if git cannot tell."""
-    places = ("--", SQL_FOLDER, VALIDATIONS_FOLDER, SETTINGS_FILE)
     with suppress(CannotStartError):
         has_a_commit = _git(root, "rev-parse", "--verify", "--quiet", "HEAD")
         edited = ("diff", "--name-only", "--no-renames", "--relative", "HEAD") if has_a_commit else ("ls-files",)
         # Git's ignored files are listed too, since a run does not ignore them.
-        listings = [_git(root, *command, "-z", *places) for command in (edited, ("ls-files", "--others"))]
+        listings = [_git(root, *command, "-z", *_PLACES) for command in (edited, ("ls-files", "--others"))]
         if None not in listings:
             paths = map(PurePosixPath, {path for listing in listings for path in (listing or "").split("\0") if path})
             return sorted(

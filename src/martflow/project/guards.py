@@ -32,23 +32,31 @@ def wire(
 
 
 def _order(
-    validations: Iterable[Validation], inputs: Mapping[str, Collection[str]], marts: Collection[str], lineage: Graph
+    validations: Iterable[Validation], inputs: Mapping[str, Collection[str]], marts: Mapping[str, Mart], lineage: Graph
 ) -> Graph:
     parents = {node: list(each) for node, each in lineage.parents.items()}
     for validation in validations:
-        own_source = [] if validation.is_check or str(validation.table) in marts else [str(validation.table)]
-        parents[validation.id] = [] if validation.problems else [*own_source, *inputs[validation.id]]
+        own = _own_rows(validation, marts, lineage)
+        parents[validation.id] = [] if validation.problems else [*own, *inputs[validation.id]]
         for mart in validation.guards:
             parents[mart].append(validation.id)
     return Graph(parents)
+
+
+def _own_rows(validation: Validation, marts: Mapping[str, Mart], lineage: Graph) -> Sequence[str]:
+    """The nodes whose rows it checks as they stand: a source, or those that a view shows."""
+    table = str(validation.table)
+    if validation.is_check or (table in marts and (marts[table].mode.stores_rows or marts[table].problems)):
+        return ()
+    return lineage.parents[table] if table in marts else [table]
 
 
 def _wire_suite(suite: Validation, marts: Mapping[str, Mart], lineage: Graph) -> Validation:
     table = str(suite.table)
     if table not in marts:
         return replace(suite, guards=tuple(lineage.children[table]))
-    if not marts[table].mode.stores_rows:
-        message = "a view stores no rows to check before they are seen. Use `mode: table`, or check its parents."
+    if marts[table].function:
+        message = "a function has no rows to check. Give the suite to a mart that calls it."
         suite = suite.with_problems(Problem(suite.locate(), message))
     former = marts[table].former_name
     return replace(suite, guards=(table,), former_id=suite_id(former) if former else None)

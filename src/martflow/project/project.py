@@ -13,6 +13,7 @@ from martflow.project.guards import wire
 from martflow.project.mart_settings import MartSettings
 from martflow.project.marts import Mart, load_marts
 from martflow.project.nodes import Kind, label
+from martflow.project.own_types import load_types
 from martflow.project.settings import Settings, load_settings
 from martflow.project.settings_files import SQL_FOLDER
 from martflow.project.shared_suites import with_shared_suites
@@ -96,9 +97,13 @@ class Project:
         return Kind.SOURCE if node in self.sources else Kind.VALIDATION
 
     def is_own_suite(self, node: str) -> bool:
-        """Whether it is the suite of a mart, which checks the mart's staged rows."""
+        """Whether it is the suite of a mart, which runs within the mart's turn."""
         validation = self.validations.get(node)
         return bool(validation and not validation.is_check and str(validation.table) in self.marts)
+
+    def checks_staged_rows(self, node: str) -> bool:
+        """Whether it is the suite of a stored mart. That of a view also guards its readers, as a source's does."""
+        return self.is_own_suite(node) and not self.is_view(str(self.validations[node].table))
 
     def keeps_history(self, node: str) -> bool:
         return node in self.marts and self.marts[node].mode.keeps_history
@@ -122,14 +127,15 @@ class Project:
         return node in self.marts and not self.marts[node].mode.stores_rows
 
 
-def load_project(root: Path, keep_trees: bool = False) -> Project:
+def load_project(root: Path, keep_trees: bool = False, rules: SourceRules | None = None) -> Project:
     """Raises CannotStartError for bad settings. Every other mistake is kept with the node it breaks."""
     settings = load_settings(root)
     if not (root / SQL_FOLDER).is_dir():
         raise CannotStartError(f"no {SQL_FOLDER}/ folder in {root}. Put each mart there as one SELECT file.")
     marts, stray = load_marts(root, settings, keep_trees)
-    marts, rules = with_calls(marts), load_source_rules(root, settings.project)
-    validations, stray_suites = load_validations(root, settings)
+    marts, rules = with_calls(marts), rules or load_source_rules(root, settings.project)
+    types = load_types(root)
+    validations, stray_suites = load_validations(root, settings, types)
     sources: dict[str, Source] = {}
 
     def nodes_behind(reads: Mapping[TableName, Location], reader: TableName) -> list[str]:
@@ -147,7 +153,7 @@ def load_project(root: Path, keep_trees: bool = False) -> Project:
     for each in validations:
         nodes_behind(each.reads, each.table)  # A shared suite applies to the sources that only these read, too.
     known = [source.name for source in sources.values()]
-    validations, stray_shared = with_shared_suites(root, validations, marts.values(), known, settings.project)
+    validations, stray_shared = with_shared_suites(root, validations, marts.values(), known, settings.project, types)
     functions = {name for name, mart in marts.items() if mart.function}
     called = {each.id: calls_of(each.all_sql, each.path, settings.project, functions) for each in validations}
     inputs = {each.id: [*nodes_behind(each.reads, each.table), *map(str, called[each.id])] for each in validations}

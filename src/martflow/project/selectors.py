@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from martflow.problems import CannotStartError, did_you_mean
-from martflow.project.changes import CHANGED_PREFIX, changed_tables
+from martflow.project.changes import CHANGED_PREFIX, changed_nodes
 from martflow.project.nodes import names_a_validation, suite_id
 from martflow.project.project import Project
 from martflow.sql.names import TableName, normalized
@@ -37,6 +37,18 @@ def with_guards(project: Project, nodes: Collection[str]) -> set[str]:
         chosen |= guards
         pending += guards
     return chosen
+
+
+def with_marts_to_stage(project: Project, nodes: Collection[str]) -> set[str]:
+    """The nodes, with each mart whose selected suite would check other rows in a night than those that it has."""
+    suites = [project.validations[node] for node in nodes if project.checks_staged_rows(node)]
+    marts = ((project.marts[str(each.table)], each) for each in suites)
+    dated = {
+        str(mart.name)
+        for mart, suite in marts
+        if mart.mode.keeps_history or mart.uses_run_date or suite.looks_at_the_date
+    }
+    return with_guards(project, {*nodes, *dated})
 
 
 def named_nodes(project: Project, select: Sequence[str]) -> set[str]:
@@ -77,8 +89,8 @@ def find_table(project: Project, text: str) -> TableName:
 
 
 def _matches(project: Project, select: Sequence[str], exclude: Sequence[str]) -> tuple[set[str], set[str]]:
-    wanted = {selector: _pick(project, selector, if_unsure=True) for selector in select}
-    unwanted = {selector: _pick(project, selector, if_unsure=False) for selector in exclude}
+    wanted = {selector: _pick(project, selector, is_wanted=True) for selector in select}
+    unwanted = {selector: _pick(project, selector, is_wanted=False) for selector in exclude}
     # An empty `changed:` is no typo: a pull request need not touch a mart.
     empty = (selector for selector, nodes in (wanted | unwanted).items() if not nodes)
     if unmatched := [selector for selector in empty if not selector.lstrip("+ ").startswith(CHANGED_PREFIX)]:
@@ -86,20 +98,30 @@ def _matches(project: Project, select: Sequence[str], exclude: Sequence[str]) ->
     return set().union(*wanted.values()), set().union(*unwanted.values())
 
 
-def _pick(project: Project, selector: str, if_unsure: bool) -> set[str]:
+def _pick(project: Project, selector: str, is_wanted: bool) -> set[str]:
     """A mart with a broken .yml may have any tag. It stays in the run, to fail there and not go stale unseen."""
     text = normalized(selector).strip()
     core = text.removeprefix("+").removesuffix("+")
     if core.startswith(CHANGED_PREFIX):
-        named = changed_tables(project, core.removeprefix(CHANGED_PREFIX))
+        named = changed_nodes(project, core.removeprefix(CHANGED_PREFIX))
     else:
         named = {node for node, names in _names(project, core).items() if any(fnmatchcase(n, core) for n in names)}
-    if if_unsure and core.startswith("tag:"):
+    if is_wanted and core.startswith("tag:"):
         named |= {node for node, mart in project.marts.items() if mart.settings_unreadable}
     graph = project.order if named & project.validations.keys() else project.graph
     ancestors = graph.with_ancestors(named) if text.startswith("+") else named
-    descendants = graph.with_descendants(named) if text.endswith("+") else named
-    return ancestors | descendants
+    if not text.endswith("+"):
+        return ancestors
+    # An edited validation changes no row, so nothing is below it.
+    tables = named - project.validations.keys()
+    below = project.graph.with_descendants(tables) if core.startswith(CHANGED_PREFIX) else graph.with_descendants(named)
+    return ancestors | below | (validations_reading(project, below) if is_wanted else set())
+
+
+def validations_reading(project: Project, nodes: Collection[str]) -> set[str]:
+    """Those that check one of the nodes, or whose SQL reads or calls one."""
+    readers = (child for node in nodes for child in project.order.children[node])
+    return project.validations.keys() & {*readers, *map(suite_id, nodes)}
 
 
 def _names(project: Project, pattern: str) -> dict[str, list[str]]:

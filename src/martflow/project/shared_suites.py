@@ -1,7 +1,7 @@
 """Adds each file in expectations/_shared/ to the suites of the tables that it applies to."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -12,6 +12,7 @@ from martflow.project.files import find_files, read_text
 from martflow.project.marts import Mart
 from martflow.project.models import validate
 from martflow.project.nodes import check_id, suite_id
+from martflow.project.own_types import OwnType
 from martflow.project.suites import Suite
 from martflow.project.validations import (
     FOLDER,
@@ -35,12 +36,12 @@ def with_shared_suites(
     marts: Collection[Mart],
     sources: Collection[TableName],
     default_project: str,
+    types: Mapping[str, OwnType],
 ) -> tuple[list[Validation], list[Problem]]:
     """The validations, with a new one for each table that had none, and the problems that belong to no table."""
     by_id = {each.id: each for each in validations}
     stray: list[Problem] = []
-    # A view stores no rows to check.
-    tags = dict.fromkeys(sources, tuple[str, ...]()) | {m.name: m.settings.tags for m in marts if m.mode.stores_rows}
+    tags = dict.fromkeys(sources, tuple[str, ...]()) | {m.name: m.settings.tags for m in marts if not m.function}
     for path in find_files(root, f"{FOLDER}/{SHARED_FOLDER}", SUITE_SUFFIXES):
         read = read_suite(root, path.as_posix())
         if not (patterns := _patterns(root, read)):
@@ -54,12 +55,12 @@ def with_shared_suites(
             if not matched:
                 at = read.file.locate(["applies_to", index]) if read.file else Location(read.path)
                 hint = did_you_mean(pattern, chain(*names.values())) or " Correct it, or remove it."
-                stray.append(Problem(at, f"applies_to: no source or stored mart matches {pattern}.{hint}"))
+                stray.append(Problem(at, f"applies_to: no source or mart matches {pattern}.{hint}"))
             tables |= matched
         stray += () if tables else read.problems
         for table in tables:
             own = by_id.get(suite_id(table)) or Validation(suite_id(table), table, read.path)
-            by_id[own.id] = with_suite(own, read, default_project)
+            by_id[own.id] = with_suite(own, read, default_project, types)
     return [by_id[node] for node in sorted(by_id)], stray
 
 

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,14 +13,16 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_va
 
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
 from martflow.project.column_settings import Columns
-from martflow.project.files import YAML_SUFFIXES
+from martflow.project.files import YAML_SUFFIXES, read_text
 from martflow.project.models import DURATION_SCHEMA, Model, Seconds, validate
 from martflow.project.settings_files import SOURCES_STEM, SQL_FOLDER
-from martflow.project.yaml_file import YamlFile, read_yaml
+from martflow.project.yaml_file import YamlFile, parse_yaml
 from martflow.sql.names import TableName, split_name
 from martflow.sql.references import RUN_DATE, analyse
 
 READY_PARAMETERS = (RUN_DATE, "table")
+SOURCES_PATHS = tuple(f"{SQL_FOLDER}/{SOURCES_STEM}{suffix}" for suffix in YAML_SUFFIXES)
+_ABOUT_ITS_FILE = re.compile("(?i)encod|skip|delim")
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
 
 
@@ -136,22 +139,97 @@ class SourceRules:
 
 
 def load_source_rules(root: Path, default_project: str) -> SourceRules:
-    candidates = [f"{SQL_FOLDER}/{SOURCES_STEM}{suffix}" for suffix in YAML_SUFFIXES]
-    paths = [path for path in candidates if (root / path).exists()]
-    if not paths:
+    try:
+        return rules_in(_texts(root), default_project)
+    except InvalidFileError as error:
+        return _unknown(error)
+
+
+def _texts(root: Path) -> dict[str, str]:
+    return {path: read_text(root, path) for path in SOURCES_PATHS if (root / path).exists()}
+
+
+def rules_in(texts: Mapping[str, str], default_project: str) -> SourceRules:
+    """From the text of the file, by its path."""
+    if not (paths := list(texts)):
         return SourceRules()
     try:
         if len(paths) > 1:
             raise InvalidFileError.at(Location(paths[1]), f"{paths[0]} exists too. Merge the two files.")
-        file = read_yaml(root, paths[0])
-        data = {} if file.data is None else file.data
-        if not isinstance(data, dict):
-            message = "expected sources with their rules, such as `raw.orders: {wait: 1h}`."
-            raise InvalidFileError.at(Location(file.path), message)
+        file = parse_yaml(texts[paths[0]], paths[0])
+        return SourceRules(tuple(_read_entry(file, *each, default_project) for each in _sources_in(file)))
     except InvalidFileError as error:
-        # No source's rules are known, so none may pass.
-        return SourceRules((RuleEntry("*", Location(paths[0]), problems=error.problems),))
-    return SourceRules(tuple(_read_entry(file, str(key), value, default_project) for key, value in data.items()))
+        return _unknown(error)
+
+
+def _unknown(error: InvalidFileError) -> SourceRules:
+    """No source's rules are known, so none may pass."""
+    return SourceRules((RuleEntry("*", Location(error.problems[0].location.path), problems=error.problems),))
+
+
+def _sources_in(file: YamlFile) -> list[tuple[str, object]]:
+    data = {} if file.data is None else file.data
+    if not isinstance(data, dict):
+        message = "expected sources with their rules, such as `raw.orders: {wait: 1h}`."
+        raise InvalidFileError.at(Location(file.path), message)
+    return [(str(key), value) for key, value in data.items()]
+
+
+def readable_rules(root: Path, default_project: str) -> tuple[SourceRules, list[Problem]]:
+    """All that can be made out of a broken file, and the mistakes in the rest. A run never goes by these.
+
+    A source stays broken only if it is in doubt how its local file is to be read.
+    """
+    entries, problems = list[RuleEntry](), list[Problem]()
+    try:
+        texts = _texts(root)
+    except InvalidFileError:
+        return SourceRules(), []
+    for path, text in texts.items():
+        for file, block in _blocks(text, path):
+            try:
+                sources = _sources_in(file or parse_yaml(block, path))
+            except InvalidFileError as error:
+                key = block.strip().partition(":")[0].strip("\"' ")
+                entry = _read_entry(YamlFile(path, None, None), key, None, default_project)
+                is_in_doubt = entry.pattern != "*" and _ABOUT_ITS_FILE.search(block)
+                entries += (
+                    [replace(entry, problems=error.problems if is_in_doubt else ())] if not entry.problems else []
+                )
+                continue
+            assert file
+            for key, value in sources:
+                entry = _read_entry(file, key, value, default_project)
+                problems += entry.problems
+                if entry.pattern != "*" or key == "*":
+                    entries.append(_with_its_sound_keys(entry, file, value, default_project))
+    return SourceRules(tuple(entries)), problems
+
+
+def _blocks(text: str, path: str) -> Iterator[tuple[YamlFile | None, str]]:
+    """The whole file if it parses, and otherwise each top-level key apart, on the lines that it has."""
+    with suppress(InvalidFileError):
+        yield parse_yaml(text, path), text
+        return
+    lines = 0
+    for part in re.split(r"(?m)^(?=[^\s#])", text):
+        block, file = "\n" * lines + part, None
+        lines += part.count("\n")
+        with suppress(InvalidFileError):
+            file = parse_yaml(block, path)
+        yield file, block
+
+
+def _with_its_sound_keys(entry: RuleEntry, file: YamlFile, value: object, default_project: str) -> RuleEntry:
+    if not entry.problems:
+        return entry
+    values: dict[str, Any] = {}
+    for name, given in value.items() if isinstance(value, dict) else ():
+        alone = _read_entry(file, entry.key, {name: given}, default_project)
+        if alone.problems and _ABOUT_ITS_FILE.search(str(name)):
+            return entry
+        values |= alone.values
+    return replace(entry, values=values, problems=())
 
 
 def _read_entry(file: YamlFile, key: str, value: object, default_project: str) -> RuleEntry:

@@ -1,7 +1,8 @@
 """The structure of a suite: Great Expectations' own shape, and a few keys of martflow's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -10,9 +11,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt
 
-from martflow.problems import Location
+from martflow.problems import InvalidFileError, Location, did_you_mean
 from martflow.project.models import Model, Timeout, Words
+from martflow.project.own_types import SHIPPED, OwnType
 from martflow.project.yaml_file import YamlFile
+from martflow.sql.placeholders import replace_in_code
 
 BATCH = "{batch}"
 MOST_REMEMBERED = 100
@@ -59,7 +62,7 @@ class Snooze(Model):
 
 class Expectation(Model):
     type: str
-    """One of Great Expectations' types, such as expect_column_values_to_not_be_null."""
+    """One of Great Expectations' types, such as expect_column_values_to_not_be_null, or one of your own."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Its arguments."""
     severity: Annotated[Severity, BeforeValidator(lambda value: str(value).strip().lower())] = "critical"
@@ -131,6 +134,8 @@ class Entry:
     suite: Suite
     index: int
     file: YamlFile
+    types: Mapping[str, OwnType]
+    """Those of the project that are written as queries."""
 
     @property
     def expectation(self) -> Expectation:
@@ -148,9 +153,45 @@ class Entry:
     def written_parameters(self) -> dict[str, Any]:
         return self.file.as_text(["suite_parameters"]) if self.suite.suite_parameters else {}
 
+    @property
+    def own_type(self) -> OwnType | None:
+        return self.types.get(self.expectation.type)
 
-def entries_of(suite: Suite, file: YamlFile) -> tuple[Entry, ...]:
-    return tuple(Entry(suite, index, file) for index in range(len(suite.expectations)))
+    @cached_property
+    def own_arguments(self) -> dict[str, Any]:
+        """As they are written, with the value of each parameter. Raises InvalidFileError."""
+        given = dict(self.written)
+        for key, value in given.items():
+            if isinstance(value, dict) and (name := value.get("$PARAMETER")):
+                if str(name) not in (parameters := self.written_parameters):
+                    hint = did_you_mean(str(name), parameters) or " Give it one under suite_parameters."
+                    message = f"{key}: the parameter {name} has no value.{hint}"
+                    raise InvalidFileError.at(self.locate("kwargs", key), message)
+                given[key] = parameters[str(name)]
+        return given
+
+    @cached_property
+    def own_query(self) -> str | None:
+        """That of its type, with its arguments in it. Raises InvalidFileError."""
+        own = self.own_type
+        return own.sql(self.own_arguments, lambda keys: self.locate("kwargs", *keys)) if own else None
+
+    def queries(self) -> list[tuple[str, str]]:
+        """All its SQL, each under the name of its argument or its type. {batch} stands for the rows being checked."""
+        if self.own_type is None:
+            return list(self.expectation.queries())
+        found = [each for each in self.expectation.queries() if each[0] == "row_condition"]
+        with suppress(InvalidFileError):  # Its suite has those problems.
+            found.append((self.expectation.type, self.own_query or ""))
+        return found
+
+
+def with_batch(sql: str, rows: str) -> str:
+    return replace_in_code(sql, BATCH, rows)
+
+
+def entries_of(suite: Suite, file: YamlFile, types: Mapping[str, OwnType] = SHIPPED) -> tuple[Entry, ...]:
+    return tuple(Entry(suite, index, file, types) for index in range(len(suite.expectations)))
 
 
 def _unescaped(text: str) -> str:

@@ -14,8 +14,9 @@ from martflow.project.mart_settings import MartSettings
 from martflow.project.marts import Mart
 from martflow.project.models import validate
 from martflow.project.nodes import check_id, suite_id
+from martflow.project.own_types import NO_PYTHON, TYPES_FOLDER, OwnType
 from martflow.project.settings import Settings
-from martflow.project.suites import BATCH, QUERY_ARGUMENTS, Entry, LearnedBounds, Suite, entries_of
+from martflow.project.suites import QUERY_ARGUMENTS, Entry, LearnedBounds, Suite, entries_of, with_batch
 from martflow.project.yaml_file import YamlFile, read_json, read_yaml
 from martflow.sql.names import TableName, normalized
 from martflow.sql.plain_query import with_parameters
@@ -26,6 +27,12 @@ CHECKS_FOLDER = "_checks"
 SHARED_FOLDER = "_shared"
 SUITE_SUFFIXES = (".json", *YAML_SUFFIXES)
 _IDENTITY_KEYS = ("column", "column_A", "column_B", "column_list", "row_condition", *QUERY_ARGUMENTS)
+_KEYS_OF_0_18 = {
+    "expectation_type": "type",
+    "expectation_suite_name": "name",
+    "evaluation_parameters": "suite_parameters",
+    **dict.fromkeys(("data_asset_type", "ge_cloud_id", "expectation_context", "success_on_last_run")),
+}
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ class Validation:
 
     @property
     def all_sql(self) -> str:
-        queries = (sql for entry in self.entries for _, sql in entry.expectation.queries())
+        queries = (sql for entry in self.entries for _, sql in entry.queries())
         return "\n;\n".join([self.sql or "", *queries])
 
     @property
@@ -92,12 +99,15 @@ class Validation:
     def looks_at_the_date(self) -> bool:
         """One that does not gives the same answer for every date."""
         is_dated = self.learned_bounds or any(suite.date_column for suite in self.suites)
-        return bool(is_dated) or "run_date" in f"{[each.expectation for each in self.entries]!r} {self.sql}".lower()
+        said = f"{[each.expectation for each in self.entries]!r} {self.all_sql}"
+        return bool(is_dated) or "run_date" in said.lower()
 
     def key_of(self, entry: Entry) -> str:
         """By which the record knows an expectation, whatever its bounds."""
         expectation = entry.expectation
         identity = [expectation.type, *(expectation.kwargs.get(key) for key in _IDENTITY_KEYS)]
+        if own := entry.own_type:
+            identity += (expectation.kwargs.get(name) for name, each in own.arguments.items() if each.type != "number")
         if entry.suite.date_column not in (None, self.suite.date_column):
             identity.append(entry.suite.date_column)
         return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
@@ -114,20 +124,26 @@ class Validation:
         return replace(self, problems=(*self.problems, *problems))
 
 
-def load_validations(root: Path, settings: Settings) -> tuple[list[Validation], list[Problem]]:
+def load_validations(
+    root: Path, settings: Settings, types: Mapping[str, OwnType]
+) -> tuple[list[Validation], list[Problem]]:
     """The validations, not yet wired to marts, and the problems of files that belong to none."""
     files: dict[tuple[str, TableName], list[Path]] = defaultdict(list)
-    problems = list(saved_as_text(root, FOLDER))
+    problems = [*saved_as_text(root, FOLDER), *(problem for each in types.values() for problem in each.problems)]
+    problems += (Problem(Location(path.as_posix()), NO_PYTHON) for path in find_files(root, TYPES_FOLDER, (".py",)))
     for path in find_files(root, FOLDER, (".sql", *SUITE_SUFFIXES)):
+        if path.is_relative_to(TYPES_FOLDER):
+            continue
         try:
             if path.parts[1] != SHARED_FOLDER or path.suffix.lower() == ".sql":
-                files[_identify(path, settings)].append(path)
+                files[identify(path, settings)].append(path)
         except ValueError as error:
             problems.append(Problem(Location(path.as_posix()), str(error)))
-    return [_read(root, node, table, paths, settings) for (node, table), paths in sorted(files.items())], problems
+    found = [_read(root, node, table, paths, settings, types) for (node, table), paths in sorted(files.items())]
+    return found, problems
 
 
-def _identify(path: Path, settings: Settings) -> tuple[str, TableName]:
+def identify(path: Path, settings: Settings) -> tuple[str, TableName]:
     folders, stem = path.parts[1:-1], normalized(path.stem)
     if folders[:1] == (CHECKS_FOLDER,):
         return check_id(stem), TableName(settings.project, settings.record_dataset, f"check_{stem}").checked()
@@ -139,7 +155,9 @@ def _identify(path: Path, settings: Settings) -> tuple[str, TableName]:
     return suite_id(table), table
 
 
-def _read(root: Path, node: str, table: TableName, paths: Sequence[Path], settings: Settings) -> Validation:
+def _read(
+    root: Path, node: str, table: TableName, paths: Sequence[Path], settings: Settings, types: Mapping[str, OwnType]
+) -> Validation:
     queries = [path.as_posix() for path in paths if path.suffix.lower() == ".sql"]
     suites = [path.as_posix() for path in paths if path.suffix.lower() != ".sql"]
     validation = Validation(node, table, (suites or queries)[0], query_path=next(iter(queries), None))
@@ -159,7 +177,7 @@ def _read(root: Path, node: str, table: TableName, paths: Sequence[Path], settin
     if not suites:
         return validation
     read = read_suite(root, suites[0])
-    validation = with_suite(replace(validation, file=read.file, suite=read.suite), read, settings.project)
+    validation = with_suite(replace(validation, file=read.file, suite=read.suite), read, settings.project, types)
     if read.suite.applies_to is not None:
         message = f"applies_to is for the files in {FOLDER}/{SHARED_FOLDER}/. Move this one there."
         return validation.with_problems(Problem(validation.locate("applies_to"), message))
@@ -179,6 +197,8 @@ def read_suite(root: Path, path: str) -> SuiteFile:
     file = None
     try:
         file = (read_json if path.lower().endswith(".json") else read_yaml)(root, path)
+        if conversion := _conversion_from_0_18(file.data):
+            return SuiteFile(path, file, Suite(), (Problem(Location(path), conversion),))
         suite = validate(Suite, file.data, file.locate)
     except InvalidFileError as error:
         return SuiteFile(path, file, (file and _without_severities(file)) or Suite(), error.problems)
@@ -186,6 +206,21 @@ def read_suite(root: Path, path: str) -> SuiteFile:
         message = "the suite has no expectations, so it could never fail. Add one, or remove the file."
         return SuiteFile(path, file, suite, (Problem(file.locate(["expectations"]), message),))
     return SuiteFile(path, file, suite)
+
+
+def _conversion_from_0_18(data: object) -> str | None:
+    """One message for the whole file, where each of its keys would get one."""
+    if not isinstance(data, dict):
+        return None
+    listed = data.get("expectations")
+    keys = {
+        *data,
+        *(key for each in (listed if isinstance(listed, list) else ()) if isinstance(each, dict) for key in each),
+    }
+    steps = [f"rename {old} to {new}" if new else f"remove {old}" for old, new in _KEYS_OF_0_18.items() if old in keys]
+    if not keys & {"expectation_suite_name", "expectation_type"}:
+        return None
+    return f"this suite is in the format of Great Expectations 0.18 or earlier. To convert it: {', '.join(steps)}."
 
 
 def _without_severities(file: YamlFile) -> Suite | None:
@@ -198,18 +233,24 @@ def _without_severities(file: YamlFile) -> Suite | None:
     return None
 
 
-def with_suite(validation: Validation, read: SuiteFile, default_project: str) -> Validation:
+def with_suite(
+    validation: Validation, read: SuiteFile, default_project: str, types: Mapping[str, OwnType]
+) -> Validation:
     """Adds a file's expectations, the tables that their SQL reads, and its problems."""
     problems, reads = list(read.problems), dict[TableName, Location]()
-    entries = entries_of(read.suite, read.file) if read.file else ()
+    entries = entries_of(read.suite, read.file, types) if read.file else ()
     if read.file and read.suite.guards is not None and not validation.is_check:
         message = "guards is for validation queries. A suite on a table guards whatever reads the table."
         problems.append(Problem(read.file.locate(["guards"]), message))
     for entry in entries:
-        for argument, sql in entry.expectation.queries():
+        try:
+            _ = entry.own_query
+        except InvalidFileError as error:
+            problems += error.problems
+        for argument, sql in entry.queries():
             at = entry.locate("kwargs", argument)
             try:
-                analysed = analyse(sql.replace(BATCH, f"`{validation.table}`"), read.path, default_project)
+                analysed = analyse(with_batch(sql, f"`{validation.table}`"), read.path, default_project)
             except InvalidFileError as error:
                 problems.append(Problem(at, f"{argument}: {error.problems[0].message}"))
                 continue

@@ -28,6 +28,7 @@ def plot(observations: Sequence[Observation]) -> str:
 
     xs = [round(left + (index + 0.5) * step, 1) for index in range(len(observations))]
     points = list(zip(xs, observations, strict=True))
+    has_bounds = any(each.low is not None for each in observations)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" viewBox="0 0 {_WIDTH} {_HEIGHT}" '
         'font-size="12" font-family="sans-serif"><rect width="100%" height="100%" fill="white"/>',
@@ -48,11 +49,11 @@ def plot(observations: Sequence[Observation]) -> str:
             _label(x, _BOTTOM + 22, f"{each.run_date:%b} {each.run_date.day}", "middle", _GREY if each.met else _RED)
             for x, each in _dated(points)
         ),
-        _label(_RIGHT, 14, "Shaded: the bounds. Red: not met.", "end"),
+        _label(_RIGHT, 14, f"{'Shaded: the bounds. ' * has_bounds}Red: not met.", "end"),
         "</svg>",
     ]
     image = base64.b64encode("".join(parts).encode()).decode()
-    return f"![Recent values, with their bounds shaded](data:image/svg+xml;base64,{image})"
+    return f"![Recent values{', with their bounds shaded' * has_bounds}](data:image/svg+xml;base64,{image})"
 
 
 def _label(x: float, y: float, text: str, anchor: str, colour: str = _GREY) -> str:

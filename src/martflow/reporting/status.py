@@ -127,6 +127,8 @@ def _fault(project: Project, node: str, verdict: Verdict) -> str | None:
         return f"rests, for {{dates}}, on dates of {project.label(verdict.waits_for or '')} that are missing or stale"
     if verdict.cause == node:
         return _OWN_CAUSES[project.is_view(node), project.marts[node].mode.carries_over]
+    if verdict.cause in project.validations:
+        return f"shows rows that {project.label(verdict.cause)} has rejected"
     if verdict.cause in project.marts:
         return f"built {{dates}} before {project.label(verdict.cause)} was built again"
     return f"built {{dates}} before {project.label(verdict.cause)} got other rows for the days that it read"

@@ -10,6 +10,9 @@ from martflow.reporting.markdown import bullets, code, table, text
 from martflow.reporting.plot import figure, plot
 from martflow.run.state import Day
 
+_MOST_PLOTS = 200
+"""Each takes about 6 kB, and Prefect Cloud takes 5 MB in a request."""
+
 
 def validation_card(day: Day, outcome: Outcome) -> str:
     """The line under the artifact's name, in a list of them."""
@@ -30,32 +33,45 @@ def _blocks(day: Day, outcome: Outcome) -> Iterator[str]:
         yield text(f"It holds back {counted(len(marts), 'mart')}: {listed(marts, most=30) or 'none'}.")
     if outcome.evidence:
         yield text(outcome.evidence)
-    for finding in sorted(outcome.findings, key=lambda each: not each.blocks):
+    found = zip(outcome.findings, day.run.observations.trends(outcome, day.run_date), strict=True)
+    ordered = sorted(found, key=lambda each: (not each[0].blocks, each[0].passed, not each[0].let_through))
+    plotted = [finding for finding, trend in ordered if trend]
+    without_room = set(map(id, plotted[_MOST_PLOTS:]))
+    for finding, trend in ordered:
+        shown = () if id(finding) in without_room else trend
         if not finding.passed:
-            yield from _unmet(finding, outcome.status != Status.FAILED)
-    for finding in outcome.findings:
-        if finding.passed and finding.trend:
-            yield from (f"### Recent values: {text(finding.expected)}", *_trend(finding.trend))
+            yield from _unmet(finding, shown, outcome.status != Status.FAILED)
+        elif finding.let_through:
+            yield from (f"### Let through by mostly: {text(finding.expected)}", text(finding.observed))
+            yield from _trend(finding, shown)
+        elif shown:
+            yield from (f"### Recent values: {text(finding.expected)}", *_trend(finding, shown))
+    if without_room:
+        yield f"There is no room for {counted(len(without_room), 'more plot')}. The run record has the values."
     if met := [finding for finding in outcome.findings if finding.passed]:
         yield "### Met"
         yield table(["Expected", "Observed"], ([finding.expected, finding.observed] for finding in met), most=200)
 
 
-def _unmet(finding: Finding, is_let_through: bool) -> Iterator[str]:
+def _unmet(finding: Finding, trend: Sequence[Observation], is_let_through: bool) -> Iterator[str]:
     yield f"### {finding.verdict.capitalize()}: {text(finding.expected)}"
     facts = finding.facts | {"such as": "\n".join(finding.samples), "in": str(finding.location)}
     yield bullets((name.capitalize(), fact) for name, fact in facts.items() if fact)
     if finding.failing_rows_query:
         yield from ("To see the rows:", code(finding.failing_rows_query))
-    if finding.trend:
-        yield from _trend([*finding.trend[:-1], replace(finding.trend[-1], accepted=is_let_through)])
+    if trend:
+        yield from _trend(finding, [*trend[:-1], replace(trend[-1], accepted=is_let_through)])
 
 
-def _trend(observations: Sequence[Observation]) -> Iterator[str]:
+def _trend(finding: Finding, observations: Sequence[Observation]) -> Iterator[str]:
+    """Learned bounds move, so those are listed too."""
+
     def row(each: Observation) -> list[str]:
         bounds = "learning" if each.low is None or each.high is None else f"{figure(each.low)} to {figure(each.high)}"
         result = "met" if each.met else "not met, let through" if each.accepted else "failed"
         return [f"{each.run_date:%Y-%m-%d %a}", figure(each.value), bounds, result]
 
-    yield plot(observations)
-    yield table(["Date", "Value", "Bounds", "Result"], map(row, reversed(observations)))
+    if observations:
+        yield plot(observations)
+    if observations and finding.trend:
+        yield table(["Date", "Value", "Bounds", "Result"], map(row, reversed(observations)))

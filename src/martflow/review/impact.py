@@ -1,13 +1,15 @@
-"""Which marts a change to a table, or to one of its columns, can change."""
+"""Which marts and validations a change to a table, or to one of its columns, can change."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from martflow.problems import CannotStartError, did_you_mean, suggestion
 from martflow.project.graph import Graph
 from martflow.project.marts import Mart
 from martflow.project.project import Project
-from martflow.project.selectors import find_table
+from martflow.project.selectors import find_table, validations_reading
+from martflow.project.validations import Validation
 from martflow.review.flow import Flow, parsed
 from martflow.sql.lineage import ShapeOf
 from martflow.sql.names import TableName, split_name
@@ -63,6 +65,13 @@ def impact(project: Project, table: TableName, column: tuple[str, ...], source_s
                 subject = "it" if node == start else f"{project.label(start)}, above it,"
                 affected.setdefault(node, Affected(project.marts[node], doubt=f"{subject} {reason}"))
     return [each for node, each in sorted(affected.items()) if node != str(table)]
+
+
+def validations_reached(project: Project, table: TableName, affected: Iterable[Affected]) -> list[Validation]:
+    """Those that check or read the table, or a mart that it can change."""
+    origins = {node for node, name in project.tables.items() if _overlap(table, name)}
+    nodes = validations_reading(project, origins | {str(each.mart.name) for each in affected})
+    return [project.validations[node] for node in sorted(nodes)]
 
 
 def _overlap(one: TableName, other: TableName) -> bool:

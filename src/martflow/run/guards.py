@@ -1,6 +1,7 @@
 """The verdicts of sources and validations. Each is found once for a date, when a task or a mart first needs it."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -12,6 +13,8 @@ from martflow.planning.waivers import Waiver
 from martflow.problems import CannotStartError, WarehouseError
 from martflow.project.calendar import date_spans
 from martflow.project.nodes import Kind, suite_id
+from martflow.project.selectors import named_nodes
+from martflow.run.rejections import found_bad_rows
 from martflow.run.sources import await_source
 from martflow.run.state import Run
 from martflow.run.work import Logger, Turn, Work, causes_of
@@ -30,11 +33,15 @@ class Guards:
         self._steps = {step.suite.id: step.suite for step in run.plan.steps.values() if step.suite} | {**run.plan.steps}
         self._verdicts: dict[tuple[str, date | None], tuple[date, Outcome]] = {}
         self._locks: dict[tuple[str, date | None], threading.Lock] = {}
+        self._noting = threading.Lock()
 
     def run_task(self, step: Step, turn: Turn, planned: RunPlan) -> None:
         """A suite with a `date_column` also checks every day that has changed since it last passed."""
         run, node = self._run, step.id
         changed, seen_at = self._changed_days(node)
+        if reason := self._why_not_due(node):
+            run.report(planned.ask.first, Work(run, node, planned.ask.first, turn.logger).ended(Status.SKIPPED, reason))
+            return
         if run.request.has_many_dates:
             days = sorted({*planned.dates.get(node, ()), *changed})
             learns = node in self._project.validations and self._project.validations[node].learned_bounds
@@ -47,20 +54,87 @@ class Guards:
             self._tonight(step, turn, [day for day in changed if day != run.planned.ask.first])
         if seen_at and not run.failures.get(node) and not run.stop.requested:
             run.stored.notes.set(node, seen_at)
+        source, has_run = self._shown_table(node), not run.request.has_many_dates or planned.dates.get(node)
+        if (
+            source
+            and source in self._project.sources
+            and has_run
+            and not (run.failures.get(node) or run.stop.requested)
+        ):
+            run.stored.rejections.set_shown_dates(source, ())
+
+    def _why_not_due(self, node: str) -> str | None:
+        """A + can reach the suite of a mart that the run leaves alone, and that has no rows for it yet."""
+        run, project = self._run, self._project
+        if run.request.has_many_dates or not project.is_own_suite(node) or run.warehouse.placement.sandbox:
+            return None
+        mart, day = str(project.validations[node].table), run.planned.ask.first
+        latest = run.survey.state(mart).latest
+        is_by_date = project.keeps_history(mart) or (project.checks_staged_rows(node) and self._is_dated(node))
+        has_rows = latest and (not is_by_date or latest == day or (project.keeps_history(mart) and latest > day))
+        if has_rows or mart in run.selected or node in named_nodes(project, run.request.select):
+            return None
+        return f"{project.label(mart)} is not selected, and has no rows for {day}. The suite runs when it is built."
+
+    def of_a_mart(self, work: Work, staged: Staged | None) -> Outcome:
+        """Its own suite, within its turn. Without staged rows, it checks the table or the view as it stands."""
+        table = str(self._project.validations[work.node].table)
+        outcome = self._with_rejected_dates(work, staged, self.evaluate(work, staged))
+        if self._project.is_view(table):
+            self._verdicts[self._key(work.node, work.run_date)] = (work.run_date, outcome)
+        if outcome.status != Status.CANCELLED:
+            rejected = staged.table if staged and outcome.status == Status.FAILED else None
+            with self._noting:
+                self._run.stored.rejections.set_staged(self._project.marts[table], work.run_date, rejected)
+        return outcome
+
+    def _with_rejected_dates(self, work: Work, staged: Staged | None, outcome: Outcome) -> Outcome:
+        """A view goes on showing the rows of a date that has failed, so they are checked until they pass."""
+        table = self._shown_table(work.node)
+        if table is None or table not in self._project.marts or not self._is_dated(work.node):
+            return outcome
+        earlier = (day for day in self._run.stored.rejections.shown_dates(table) if day != work.run_date)
+        checked = {day: self.evaluate(replace(work, run_date=day), staged, may_be_waived=True) for day in earlier}
+        failed = {day: each for day, each in checked.items() if found_bad_rows(each, is_dated=True)}
+        return self._held_back_by(outcome, failed, "are still rejected")
+
+    def _shown_table(self, node: str) -> str | None:
+        """The table of a suite, if a view shows its rows whatever the verdict."""
+        project, validation = self._project, self._project.validations.get(node)
+        if validation is None or validation.is_check:
+            return None
+        table = str(validation.table)
+        readers = project.graph.children[table] if table in project.sources else [table]
+        return table if any(map(project.is_view, readers)) else None
+
+    def _note_what_views_show(self, work: Work, outcome: Outcome) -> None:
+        table, rejections = self._shown_table(work.node), self._run.stored.rejections
+        if table is None or not (outcome.findings or outcome.status == Status.WAIVED):
+            return
+        is_dated = self._is_dated(work.node)
+        with self._noting:
+            others = set(rejections.shown_dates(table)) - {work.run_date} if is_dated else set()
+            own = {work.run_date} if found_bad_rows(outcome, is_dated) else set()
+            rejections.set_shown_dates(table, others | own)
+        for node in [table] if table in self._project.marts else self._project.graph.children[table]:
+            self._run.survey.forget(node)
 
     def _tonight(self, step: Step, turn: Turn, changed: list[date]) -> None:
         """The tables below take in all days at once, so a bad past day holds them back as tonight's would."""
         day = self._run.planned.ask.first
-        outcome = self.evaluate(Work(self._run, step.id, day, turn.logger), turn=turn)
+        work = Work(self._run, step.id, day, turn.logger)
+        outcome = self._with_rejected_dates(work, None, self.evaluate(work, turn=turn))
         self._verdicts[self._key(step.id, day)] = (day, outcome)
         others = {each: self.verdict(step.id, each, turn.logger, may_be_waived=True)[1] for each in changed}
-        failed = [each for each, other in others.items() if other.status in (Status.FAILED, Status.CANCELLED)]
-        if failed and outcome.status != Status.FAILED:
-            news = f"the rows of {date_spans(failed)} have changed since they last passed."
-            first = others[failed[0]]
-            outcome = replace(first, message=f"{news} On {failed[0]}: {first.message}", started_at=outcome.started_at)
-            outcome = replace(outcome, jobs=(), ended_at=self._run.now())
-        self._run.report(day, outcome)
+        failed = {each: other for each, other in others.items() if other.status in (Status.FAILED, Status.CANCELLED)}
+        self._run.report(day, self._held_back_by(outcome, failed, "have changed since they last passed"))
+
+    def _held_back_by(self, outcome: Outcome, failed: Mapping[date, Outcome], why: str) -> Outcome:
+        if not failed or outcome.status == Status.FAILED:
+            return outcome
+        day, first = min(failed.items())
+        message = f"the rows of {date_spans(sorted(failed))} {why}. On {day}: {first.message}"
+        return replace(first, message=message, started_at=outcome.started_at, jobs=(), ended_at=self._run.now())
 
     def _changed_days(self, node: str) -> tuple[list[date], int]:
         """With the version of the look that found them."""
@@ -101,7 +175,7 @@ class Guards:
         run, causes = self._run, []
         for parent in self._project.through_views(node):
             if parent not in self._project.marts:
-                causes += [] if self._project.is_own_suite(parent) else self.causes(parent, day, logger)
+                causes += [] if self._project.checks_staged_rows(parent) else self.causes(parent, day, logger)
             elif run.request.has_many_dates:
                 failed = {
                     on: each
@@ -122,15 +196,19 @@ class Guards:
             outcome = work.attempt(lambda: await_source(work, turn, may_wait=not step.waiver))
         else:
             outcome = work.attempt(lambda: self._validate(work, staged))
-        if outcome.status != Status.FAILED:
-            return outcome
-        # A night's waiver is for its own date, and for the changed days that are checked with it.
-        is_for_it = may_be_waived or self._run.request.has_many_dates or work.run_date == self._run.planned.ask.first
-        return self._waived_if_covered(work, step if is_for_it else replace(step, waiver=None), outcome, bool(staged))
+        if outcome.status == Status.FAILED:
+            # A night's waiver is for its own date, and for the changed days that are checked with it.
+            run = self._run
+            is_for_it = may_be_waived or run.request.has_many_dates or work.run_date == run.planned.ask.first
+            step = step if is_for_it else replace(step, waiver=None)
+            outcome = self._waived_if_covered(work, step, outcome, bool(staged))
+        if staged is None:
+            self._note_what_views_show(work, outcome)
+        return outcome
 
     def _validate(self, work: Work, staged: Staged | None) -> Outcome:
         run, day, validation = self._run, work.run_date, self._project.validations[work.node]
-        run.sandbox_tables.bind_views(work.node, work.warehouse, day)
+        run.sandbox_tables.bind_views(work.node, work.warehouse, day, also=() if staged else [str(validation.table)])
         earlier = run.observations.before(validation, day)
         outcome = run_validation(
             run.project,
@@ -142,6 +220,7 @@ class Guards:
             earlier,
             run.stored.restrictions,
             not run.request.is_deployed,
+            as_in_a_night=True,
         )
         # Bounds that are still being learned pass anything, so the reason must not be that the results were lost.
         if outcome.status == Status.SUCCEEDED and any(finding.learning for finding in outcome.findings):

@@ -92,7 +92,8 @@ class MartTask:
         project, found = self.run.project, set[str]()
         pending = [self.node, *([suite_id(self.node)] if self.step.suite else [])]
         while pending:
-            parents = {each for each in project.through_views(pending.pop()) - found if not project.is_own_suite(each)}
+            above = project.through_views(pending.pop()) - found
+            parents = {each for each in above if not project.checks_staged_rows(each)}
             found |= parents
             pending += filter(self.run.stored.inputs.is_seen_through, parents) if self.mart.mode.keeps_history else ()
         return found
@@ -125,7 +126,7 @@ class MartTask:
         assert suite
 
         def check(logger: Logger) -> Outcome:
-            outcome = self.guards.evaluate(Work(self.run, suite.id, run_date, logger), staged)
+            outcome = self.guards.of_a_mart(Work(self.run, suite.id, run_date, logger), staged)
             self.run.report(run_date, outcome)
             return outcome
 
@@ -188,6 +189,10 @@ class MartTask:
 def _rejected(work: Work, error: RejectedError) -> Outcome:
     causes = work.blocked(error.causes).blocked_by
     if error.staged is None:
-        return replace(work.ended(Status.FAILED, "its rows are unchanged, and now fail its suite."), blocked_by=causes)
+        is_view = work.run.project.is_view(work.node)
+        message = (
+            "the view shows rows that fail its suite." if is_view else "its rows are unchanged, and now fail its suite."
+        )
+        return replace(work.ended(Status.FAILED, message), blocked_by=causes)
     message = f"not published: its suite failed. All its staged rows are in {error.staged.whereabouts}."
     return replace(work.ended(Status.FAILED, message, error.staged.rows), blocked_by=causes)

@@ -13,8 +13,9 @@ from martflow.planning.request import Request
 from martflow.planning.waivers import resolve_waivers
 from martflow.problems import CannotStartError, Location, Problem, WarehouseError
 from martflow.project.calendar import date_range
+from martflow.project.nodes import suite_id
 from martflow.project.project import Project, load_project
-from martflow.project.selectors import named_nodes, select_nodes
+from martflow.project.selectors import named_nodes, select_nodes, with_marts_to_stage
 from martflow.project.settings import Settings, load_settings
 from martflow.record.observations import Observations
 from martflow.run.look import focus_of
@@ -77,6 +78,9 @@ def _selection(project: Project, request: Request) -> set[str]:
     elif request.permissions.full_refresh and not request.select:
         raise CannotStartError("--full-refresh drops rows, so it needs --select to name the marts.")
     selected = select_nodes(project, request.select, request.exclude)
+    if not request.has_many_dates and project.settings.find_target(request.target or project.settings.target).write_to:
+        unwanted = select_nodes(project, request.exclude) & project.marts.keys() if request.exclude else set()
+        selected |= with_marts_to_stage(project, selected - set(map(suite_id, unwanted)))
     if first and last:
         _check_marts(project, request, selected, date_range(first, last))
     resolve_waivers(project, selected, request.waive, request.reason)  # A typo is refused before the warehouse opens.

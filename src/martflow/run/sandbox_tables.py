@@ -40,9 +40,10 @@ class SandboxTables:
     _begun: set[str] = field(default_factory=set)
     _locks: dict[str, threading.Lock] = field(default_factory=dict)
 
-    def bind_views(self, node: str, warehouse: Warehouse, run_date: date) -> None:
+    def bind_views(self, node: str, warehouse: Warehouse, run_date: date, also: Collection[str] = ()) -> None:
         project, rank = self.stored.project, self.stored.inputs.rank
-        views = filter(project.is_view, project.through_views(node)) if warehouse.placement.sandbox else ()
+        read = project.through_views(node) | set(also) if warehouse.placement.sandbox else ()
+        views = filter(project.is_view, read)
         for view in sorted(views, key=lambda each: rank.get(each, 0)):
             with self._locks.setdefault(view, threading.Lock()):
                 self._bind(view, warehouse, run_date)

@@ -7,10 +7,12 @@ from datetime import UTC, date, datetime
 from functools import cached_property, lru_cache
 
 from martflow.planning.deadlines import due_by_the_calendar
+from martflow.project.nodes import suite_id
 from martflow.project.project import Project
 from martflow.record.sandbox import record_of
 from martflow.run.look import Focus, focus_of
 from martflow.run.looks import Looks
+from martflow.run.rejections import Rejections
 from martflow.run.tables import Tables
 from martflow.run.watches import Watches
 from martflow.sql.names import TableName
@@ -55,6 +57,7 @@ class Stored:
         self.inputs = Inputs(project)
         self.definitions = StoredDefinitions(self.inputs)
         self.record, self.notes = record_of(project, warehouse, stop, first), Notes(warehouse, stop)
+        self.rejections = Rejections(self.notes, warehouse.placement)
         self.tables = Tables(self.definitions, self.warehouse, stop)
         self.reads = Reads(self.inputs, self.tables.fields)
         self.restrictions = Restrictions(project, self._described)
@@ -194,6 +197,12 @@ class Stored:
         sandbox = self.warehouse.placement.sandbox
         held = sandbox and sandbox.held.get(self.project.marts[node].name)
         return bool(held) and held == self.lineage(node)
+
+    def rejecting_suite(self, view: str) -> str | None:
+        project = self.project
+        shown = () if project.marts[view].function else (view, *self.inputs.views(view), *self.inputs.sources(view))
+        guarded = (each for each in shown if suite_id(each) in project.validations)
+        return next((suite_id(each) for each in guarded if self.rejections.shown_dates(each)), None)
 
     def is_unbound(self, view: str) -> bool:
         marts, placement = self.project.marts, self.warehouse.placement

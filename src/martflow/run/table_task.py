@@ -10,6 +10,7 @@ from martflow.run.descriptions import redescribe_function
 from martflow.run.mart_build import MartBuild, RollbackError, until_not_overtaken
 from martflow.run.mart_task import MartTask
 from martflow.run.unchanged import Proof, Unchanged
+from martflow.run.view_check import publish_view
 from martflow.run.work import Work
 from martflow.state.receipts import Stamp, version_after
 from martflow.warehouse.protocol import TableInfo
@@ -22,7 +23,7 @@ class TableTask:
     def run(self) -> None:
         task, run = self.task, self.task.run
         # A plain night builds every table, so it need not judge any.
-        is_asked_for = task.tonight and not task.ask.resumes
+        is_asked_for = task.tonight and (not task.ask.resumes or self._is_a_checked_view)
         if run.request.has_many_dates:  # A night may have moved it on since the plan was made.
             run.stored.forget(task.node)
         day = task.tonight if is_asked_for else table_date(run.survey, task.node, task.ask)
@@ -35,6 +36,10 @@ class TableTask:
         else:
             outcome = task.attempt(work, lambda: until_not_overtaken(lambda: self._build(work), run.stop))
         run.report(day, outcome, why)
+
+    @property
+    def _is_a_checked_view(self) -> bool:
+        return bool(self.task.step.suite) and not self.task.mart.mode.stores_rows
 
     def _build(self, work: Work) -> Outcome:
         task, stored, mart = self.task, self.task.run.stored, self.task.mart
@@ -57,6 +62,9 @@ class TableTask:
         if info and task.tonight and (proof := unchanged.proof_for(info)):
             return self._leave_unchanged(work, build, info, unchanged, proof)
         with query.placed() as placed:
+            if self._is_a_checked_view:
+                publish_view(task, build, placed, stamp, info, work.run_date)
+                return task.published(work, None)
             rows = build.replace_all(placed, stamp, info)
         outcome = task.published(work, rows)
         if mart.function:

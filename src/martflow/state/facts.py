@@ -38,6 +38,9 @@ class Facts(Protocol):
     def first_planned(self, node: str) -> date | None:
         """The first date for which a run has selected a mart."""
 
+    def rejecting_suite(self, view: str) -> str | None:
+        """A suite that has failed on rows that the view shows: its own, or that of a view or a source behind it."""
+
     def is_unbound(self, view: str) -> bool:
         """In a sandbox: whether a view shows other tables than a query there would read."""
 

@@ -50,7 +50,9 @@ class TableJudge:
         verdict = self._judge(stamp, through) if stamp else self._judge_unbuilt(through)
         own = [verdict.run_date.toordinal()] if verdict else []
         theirs = [self._state_of(each) for each in self._inputs.direct(self._node)]
-        is_unsettled = verdict and verdict.is_due and not verdict.is_inherited
+        # A suite holds its own readers back, and the rows that they have are sound.
+        is_rejected = verdict and verdict.cause in self._inputs.project.validations
+        is_unsettled = verdict and verdict.is_due and not verdict.is_inherited and not is_rejected
         is_older = verdict and verdict.is_redefined
         return MartState(
             verdicts={verdict.run_date: verdict} if verdict and verdict != Verdict(verdict.run_date) else {},
@@ -75,6 +77,8 @@ class TableJudge:
         verdict = Verdict(stamp.run_date, is_redefined=is_redefined, rests_on_older_sql=older)
         if self._mart.mode.stores_rows and stamp.run_date < due:
             return verdict._replace(run_date=due, state=State.MISSING)
+        if not self._mart.mode.stores_rows and (suite := self._facts.rejecting_suite(self._node)):
+            return verdict._replace(run_date=due, state=State.STALE, cause=suite)
         waits_for = self._input_with(lambda state: state.unsettled, self._inputs.stored(self._node), stamp.run_date)
         reads = self.digest(stamp.run_date) if len(stamp.reads) == 2 * _HALF and not is_redefined else None
         if (cause := self._cause(stamp, reads)) or waits_for:

@@ -1,16 +1,19 @@
 """Checks a suite's expectations against Great Expectations' own models, which drop or bend many mistakes."""
 
+import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date, timedelta
 from typing import Any
 
+from great_expectations.exceptions import ExpectationNotFoundError
 from great_expectations.expectations import registry
 from great_expectations.expectations.legacy_row_conditions import condition as condition_grammar
 from great_expectations.expectations.row_conditions import PassThroughCondition
 
 from martflow.problems import Problem, did_you_mean
 from martflow.project.models import KeyPath
+from martflow.project.own_types import COMMON_ARGUMENTS, EXIST_IN, NO_PYTHON, SHIPPED
 from martflow.project.suites import QUERY_ARGUMENTS, Entry, Expectation
 from martflow.sql.fields import standard_type
 from martflow.sql.names import TableName
@@ -20,6 +23,9 @@ from martflow.validation.vacuous import regex_fault, why_it_cannot_fail
 
 _RUN_DATE = re.compile(r"@run_date(?:\s*([+-])\s*(\d{1,5})(?: days?)?)?")
 BOUNDS = ("min_value", "max_value")
+BOUNDED_BY_ITS_COLUMN = re.compile("column_(values|min|max|mean|median|sum)_to_be_between")
+_LENDS_ITS_MODEL = "expect_column_values_to_not_be_null"
+_FILLERS = {"", "expect", "to", "be", "column", "table", "values"}
 # What an exported suite may carry that does not bear on the verdict.
 _IGNORED = ("batch_id", "catch_exceptions", "result_format", "rendered_content")
 # Great Expectations evaluates these in pandas or Spark only.
@@ -43,7 +49,32 @@ class MissingColumnError(ArgumentError):
 
 
 def known_types() -> list[str]:
-    return sorted(registry.list_registered_expectation_implementations())
+    """Great Expectations' own. A class that other code in this process has defined is in its registry too."""
+    kinds = registry.list_registered_expectation_implementations()
+    return sorted(kind for kind in kinds if _is_built_in(kind))
+
+
+def _is_built_in(kind: str) -> bool:
+    try:
+        return registry.get_expectation_impl(kind).__module__.startswith("great_expectations.")
+    except ExpectationNotFoundError:
+        return False
+
+
+def model_of(entry: Entry) -> Any:
+    """A type that is a query borrows a model for the arguments that all types share."""
+    return registry.get_expectation_impl(_LENDS_ITS_MODEL if entry.own_type else entry.expectation.type)
+
+
+def _type_meant(kind: str, known: Collection[str]) -> str | None:
+    """All names are much alike, so only the words in which two differ are compared."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind).lower().split("_")
+    for each in difflib.get_close_matches("_".join(words), known, n=3):
+        theirs = each.split("_")
+        own, other = ("".join(word for word in a if word not in b) for a, b in ((words, theirs), (theirs, words)))
+        if {own, other} <= _FILLERS or difflib.SequenceMatcher(None, own, other).ratio() >= 0.75:
+            return each
+    return None
 
 
 def find_problems(entry: Entry) -> list[Problem]:
@@ -56,15 +87,22 @@ def find_problems(entry: Entry) -> list[Problem]:
 def _errors(entry: Entry) -> Iterator[ArgumentError]:
     expectation = entry.expectation
     kind = expectation.type
-    if kind not in known_types():
-        hint = did_you_mean(kind, known_types(), cutoff=0.5)
-        yield ArgumentError(["type"], f"unknown expectation type {kind!r}.{hint}")
+    if entry.own_type and _is_built_in(kind):
+        yield ArgumentError(
+            ["type"], f"{kind} is built in, and {entry.own_type.path} defines it too. Rename that file."
+        )
+        return
+    if not (entry.own_type or _is_built_in(kind)):
+        meant = _type_meant(kind, [*known_types(), *entry.types])
+        hint = f"Did you mean {meant}?" if meant else NO_PYTHON
+        yield ArgumentError(["type"], f"unknown expectation type {kind!r}. {hint}")
         return
     if kind in NOT_IN_SQL:
         yield ArgumentError(["type"], f"{kind} cannot run in a warehouse. Write it as an unexpected_rows_expectation.")
         return
-    model: Any = registry.get_expectation_impl(kind)
-    allowed = set(model.__fields__) - {"severity", "windows"}
+    model, kind = model_of(entry), _LENDS_ITS_MODEL if entry.own_type else kind
+    # The arguments of a type that is a query were checked as the project was read.
+    allowed = set(expectation.kwargs) if entry.own_type else set(model.__fields__) - {"severity", "windows"}
     unknown = [key for key, value in expectation.kwargs.items() if key not in allowed and (value or key != "windows")]
     for key in unknown:
         hint = " Put it beside `type`." if key == "severity" else did_you_mean(key, allowed, cutoff=0.6)
@@ -129,18 +167,29 @@ def stand_in_bounds(expectation: Expectation, given: Mapping[str, Any]) -> dict[
 
 
 def written_arguments(entry: Entry) -> dict[str, Any]:
+    """Those that Great Expectations defines."""
     parameters = entry.written_parameters
-    return {key: _parameter(key, text, parameters) for key, text in entry.written.items() if key not in _IGNORED}
+    return {key: _parameter(key, text, parameters) for key, text in entry.written.items() if _is_passed_on(entry, key)}
+
+
+def _is_passed_on(entry: Entry, key: str) -> bool:
+    if own := entry.own_type:
+        return key in COMMON_ARGUMENTS or (key == "column" and own is SHIPPED[EXIST_IN])
+    return key not in _IGNORED
 
 
 def arguments(entry: Entry, run_date: date) -> dict[str, Any]:
     """The arguments as Great Expectations' models take them, with a stand-in for SQL."""
-    expectation, kwargs = entry.expectation, {}
+    expectation, kwargs = entry.expectation, dict[str, Any]()
     for key, written in expectation.kwargs.items():
-        if key not in _IGNORED and not (key == "row_condition" and expectation.sql_condition):
+        if _is_passed_on(entry, key) and not (key == "row_condition" and expectation.sql_condition):
             kwargs[key] = with_run_date(_parameter(key, written, entry.suite.suite_parameters or {}), run_date)
             if key in BOUNDS and isinstance(kwargs[key], str) and kwargs[key].startswith("@"):
                 raise ArgumentError(["kwargs", key], f'{key}: write a date as "@run_date" or "@run_date - 7".')
+    if entry.own_type:
+        return kwargs | {"column": "any"}
+    if BOUNDED_BY_ITS_COLUMN.search(expectation.type):
+        kwargs |= _stand_ins_for_text(model_of(entry), kwargs)
     for key in QUERY_ARGUMENTS:
         if isinstance(expectation.kwargs.get(key), str):
             kwargs[key] = "SELECT 1 FROM {batch}"
@@ -153,6 +202,14 @@ def arguments(entry: Entry, run_date: date) -> dict[str, Any]:
     if isinstance(kwargs.get("type_list"), list):
         kwargs["type_list"] = [standard_type(str(name)) for name in kwargs["type_list"]]
     return kwargs
+
+
+def _stand_ins_for_text(model: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A model calls all text that it cannot read a bad float. Only the column's type tells what is wrong with it."""
+    texts = [key for key in BOUNDS if isinstance(given.get(key), str)]
+    unread = [key for key in texts if model.__fields__[key].validate(given[key], {}, loc=key)[1]]
+    other = next((given[key] for key in BOUNDS if key not in unread and given.get(key) is not None), 1)
+    return dict.fromkeys(unread, other)
 
 
 def other_table(expectation: Expectation, default_project: str) -> TableName | None:

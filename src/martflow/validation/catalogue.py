@@ -1,9 +1,11 @@
-"""The arguments of each expectation type, from Great Expectations' own models."""
+"""The arguments of each expectation type, from Great Expectations' own models and the project's types."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from great_expectations.expectations import registry
 
+from martflow.project.own_types import COMMON_ARGUMENTS, OwnType
 from martflow.validation.arguments import NOT_IN_SQL, known_types
 
 # Accepted, as exported suites carry them, but not worth offering.
@@ -13,8 +15,21 @@ _UNLISTED = (
 )
 
 
-def argument_schemas() -> dict[str, dict[str, Any]]:
-    return {kind: _arguments_of(kind) for kind in known_types() if kind not in NOT_IN_SQL}
+def argument_schemas(types: Mapping[str, OwnType]) -> dict[str, dict[str, Any]]:
+    built_in = {kind: _arguments_of(kind) for kind in known_types() if kind not in NOT_IN_SQL}
+    return built_in | {name: _own_arguments(each) for name, each in sorted(types.items()) if not each.problems}
+
+
+def _own_arguments(own: OwnType) -> dict[str, Any]:
+    described = {
+        name: {"description": " ".join(filter(None, [f"{each.type.capitalize()}.", each.description]))}
+        for name, each in own.arguments.items()
+    }
+    return {
+        "properties": described | {name: {} for name in COMMON_ARGUMENTS},
+        "required": [name for name, each in own.arguments.items() if each.default is None],
+        "additionalProperties": False,
+    }
 
 
 def _arguments_of(kind: str) -> dict[str, Any]:

@@ -18,7 +18,13 @@ from martflow.project.suites import Entry
 from martflow.sql.days import DATE_TYPES
 from martflow.sql.fields import Field, find_field
 from martflow.sql.values import read_value
-from martflow.validation.arguments import ArgumentError, MissingColumnError, with_run_date, written_arguments
+from martflow.validation.arguments import (
+    BOUNDED_BY_ITS_COLUMN,
+    ArgumentError,
+    MissingColumnError,
+    with_run_date,
+    written_arguments,
+)
 from martflow.validation.columns import NUMBERS, ORDERED, TYPES, Column, all_of, any_of, can_hold, is_nan, type_name
 
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B", "column_list")
@@ -35,7 +41,7 @@ _OPERATORS = {"==": "=", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
 
 def named_columns(entry: Entry) -> list[str]:
     """The columns that an expectation takes for granted."""
-    if re.search(r"to_exist$|^expect_table", entry.expectation.type):
+    if re.search(r"to_exist$|^expect_table", entry.expectation.type) and not entry.own_type:
         return []
     written = written_arguments(entry)
     names = (written.get(key) or [] for key in _COLUMN_ARGUMENTS)
@@ -145,7 +151,7 @@ class Converter:
                 return {"quantiles": [Decimal(each) for each in text["quantiles"]], "value_ranges": ranges}
             case "sum_total":
                 return self._bound(text, max(columns, key=lambda each: NUMBERS.index(each.type)))
-            case "min_value" | "max_value" if re.search("column_(values|min|max|mean|median|sum)_to_be_between", kind):
+            case "min_value" | "max_value" if BOUNDED_BY_ITS_COLUMN.search(kind):
                 is_strict = bool(self.entry.expectation.kwargs.get(f"strict_{key[:3]}"))
                 return self._bound(text, columns[0], is_late=(key == "max_value") != is_strict)
             case "min_value" | "max_value" | "value":

@@ -9,8 +9,6 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from great_expectations.expectations import registry
-
 from martflow.planning.disclosure import HIDDEN, Forms, passages_of, travelling, without_values
 from martflow.planning.findings import Finding, Observation, Seen
 from martflow.problems import WarehouseError
@@ -19,15 +17,16 @@ from martflow.sql.fields import find_field
 from martflow.sql.names import quoted
 from martflow.sql.recursion import enclosed
 from martflow.validation import table_measures
-from martflow.validation.arguments import BOUNDS, ArgumentError, arguments, other_table, stand_in_bounds
+from martflow.validation.arguments import BOUNDS, ArgumentError, arguments, model_of, other_table, stand_in_bounds
 from martflow.validation.column_measures import of_column
 from martflow.validation.columns import Column
 from martflow.validation.conversions import Converter
 from martflow.validation.learning import Learned, learn
 from martflow.validation.measures import Measure, Measurement, Rule
+from martflow.validation.own_measures import of_own_type
 from martflow.validation.row_measures import of_rows
 from martflow.validation.subject import Subject
-from martflow.validation.wording import in_words, plainly, reveals_values, sample, shown
+from martflow.validation.wording import in_words, plainly, reveals_values, sample, shown, with_its_context
 
 MOST_SAMPLES = 5
 _PLOTTED = 29
@@ -39,16 +38,17 @@ class Prepared:
     def __init__(self, subject: Subject, entry: Entry) -> None:
         self.subject, self.entry, self._expectation = subject, entry, entry.expectation
         self._key, kind = subject.validation.key_of(entry), entry.expectation.type
+        self._kind = kind = "unexpected_rows_expectation" if entry.own_type else kind
         converter = Converter(entry, subject.fields, subject.run_date, subject.zone)
         self._plain = arguments(entry, subject.run_date)
         self._typed = converter.arguments()
         self._learned = self._learn()
-        self._built = registry.get_expectation_impl(kind)(**self._plain | self._stand_ins)
+        self._built = model_of(entry)(**self._plain | self._stand_ins)
         given = {**dict(self._built), **self._typed, **(self._learned.bounds if self._learned else {})}
         if "partition_object" in self._typed:
             given["partition_object"] = self._plain["partition_object"] | self._typed["partition_object"]
-        given |= {key: subject.resolve(sql) for key, sql in entry.expectation.queries() if key in QUERY_ARGUMENTS}
-        if other := other_table(entry.expectation, subject.project.settings.project):
+        given |= {key: subject.resolve(sql) for key, sql in entry.queries() if key in QUERY_ARGUMENTS}
+        if not entry.own_type and (other := other_table(entry.expectation, subject.project.settings.project)):
             given["other_table_name"] = subject.all_rows_of(other)
         self._fields = converter.columns
         if self._learned and self._reveals_values and any(map(subject.is_restricted, self._columns)):
@@ -57,11 +57,14 @@ class Prepared:
             )
         columns = [Column.of(each) for each in converter.columns]
         self.rule = Rule(kind, given, columns, subject.rows(converter.condition()), subject)
-        self.measure = _measure(self.rule, getattr(self._built, "map_metric", None))
+        metric = getattr(self._built, "map_metric", None)
+        self.measure = of_own_type(self.rule, entry) if entry.own_type else _measure(self.rule, metric)
 
     @property
     def needs_rows(self) -> bool:
         """Whether it is about values, which says nothing when there are none."""
+        if self.entry.own_type:
+            return bool(self._expectation.kwargs.get("row_condition"))
         return not re.search(r"^expect_table|to_exist$|type|^unexpected_rows|^expect_query", self.rule.kind)
 
     @property
@@ -82,7 +85,7 @@ class Prepared:
     @cached_property
     def _reveals_values(self) -> bool:
         """Whether what it observes is, or may as well be, a value of the data."""
-        kind = self._expectation.type
+        kind = self._kind
         if reveals_values(kind) or not reveals_values(kind, is_restricted=True):
             return reveals_values(kind)
         return any(map(self.subject.is_restricted, self._columns))
@@ -103,6 +106,8 @@ class Prepared:
 
     @cached_property
     def _in_words(self) -> str:
+        if own := self.entry.own_type:
+            return with_its_context(self._expectation, own.in_words(self.entry.own_arguments))
         return in_words(self._expectation, self._plain, self._typed)
 
     def _finding(self, forms: Forms[Seen]) -> Finding:

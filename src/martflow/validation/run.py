@@ -42,6 +42,8 @@ def run_validation(
     earlier: Earlier | None = None,
     restrictions: Restrictions | None = None,
     has_a_terminal: bool = True,
+    as_in_a_night: bool = False,
+    will_publish: bool = True,
 ) -> Outcome:
     """Checks `staged` if given, else the table as it stands or the query's result. Raises only StoppedError."""
     from martflow.validation.verdict import evaluate
@@ -58,6 +60,7 @@ def run_validation(
         earlier or {},
         restrictions=restrictions,
         has_a_terminal=has_a_terminal,
+        as_in_a_night=as_in_a_night,
     )
     outcome = Outcome(validation.id, Kind.VALIDATION, Status.FAILED, started_at=started)
     try:
@@ -70,7 +73,7 @@ def run_validation(
         findings = tuple(evaluate(subject))
         outcome = replace(outcome, findings=findings, message=describe(findings))
         if not any(finding.blocks for finding in findings):
-            outcome = let_pass(outcome, Status.SUCCEEDED)
+            outcome = let_pass(outcome, Status.SUCCEEDED) if will_publish else replace(outcome, status=Status.SUCCEEDED)
         elif staged:
             what = "The query's result is" if validation.is_check else "All the staged rows, good ones too, are"
             evidence = f"{what} in {staged.whereabouts}."

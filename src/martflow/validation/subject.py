@@ -1,6 +1,6 @@
 """The rows that a suite checks, and the SQL that reaches them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
@@ -10,12 +10,13 @@ from martflow.planning.findings import Earlier
 from martflow.project.calendar import date_range
 from martflow.project.marts import Mart
 from martflow.project.project import Project
-from martflow.project.suites import BATCH, Entry, Suite
+from martflow.project.suites import BATCH, Entry, Suite, with_batch
 from martflow.project.validations import Validation
 from martflow.sql import days
 from martflow.sql.edits import on_one_line, replace_tables, without_terminator
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
+from martflow.sql.placeholders import replace_in_code
 from martflow.sql.references import analyse
 from martflow.warehouse.protocol import MissingTableError, Query, Rows, TableInfo, Warehouse
 from martflow.warehouse.restrictions import Restrictions
@@ -42,6 +43,8 @@ class Subject:
     """Without them, no value may travel."""
     has_a_terminal: bool = True
     """Otherwise nobody would see the samples that may not travel, so they are not fetched."""
+    as_in_a_night: bool = False
+    """Of a partition mart, only the rows that the run date has written are checked."""
 
     @property
     def zone(self) -> ZoneInfo:
@@ -95,7 +98,7 @@ class Subject:
 
     def rows(self, condition: str | None = None) -> str:
         """What follows FROM to give the rows being checked, or those of them that meet an SQL condition."""
-        rows = self._source(self.table, "TRUE") if self._is_staged_mart else self.dated_rows
+        rows = self._source(self.table, "TRUE") if self._is_all_to_publish else self.dated_rows
         return f"({self.resolve(f'SELECT * FROM {BATCH} WHERE ({condition}{chr(10)})')})" if condition else rows
 
     @cached_property
@@ -105,8 +108,12 @@ class Subject:
         return self._source(self.table, self._filter if present == "TRUE" else f"{self._filter} AND {present}")
 
     @property
+    def _is_all_to_publish(self) -> bool:
+        """Such rows are all checked, whatever their date. A staged view only shows rows, as the published one does."""
+        return self._is_staged_mart and not self.project.is_view(str(self.validation.table))
+
+    @property
     def _is_staged_mart(self) -> bool:
-        """All of such rows are about to be published, whatever their date."""
         return self._mart is not None and self.table != self.warehouse.placement.read(self.validation.table)
 
     def _source(self, table: TableName, condition: str) -> str:
@@ -133,23 +140,30 @@ class Subject:
         whole = Validation("", other, self.validation.path)
         return replace(self, validation=whole, entry=None, table=self.warehouse.placement.read(other)).rows()
 
-    def resolve(self, sql: str) -> str:
+    def resolve(self, sql: str, rows: str | None = None, whole: Collection[TableName] = ()) -> str:
         """An owner's SQL, with {batch} and the table's own name both pointing at the version being checked.
 
-        It has full names and no parameter, so that it runs in the console too.
+        It has full names and no parameter, so that it runs in the console too. `rows` narrows the batch, and the
+        tables in `whole` get any partition filter that they require.
         """
-        sql = without_terminator(sql.replace(BATCH, _BATCH_MARK))
+        sql = without_terminator(with_batch(sql, _BATCH_MARK))
         analysed = analyse(sql, self.validation.path, self.project.settings.project)
         tables = {name: quoted(name) for name in analysed.reads if not name.is_metadata}
         tables |= self.warehouse.placement.replacements(analysed) | {self.validation.table: quoted(self.table)}
+        tables |= {
+            name: self.all_rows_of(name) for name in whole if name != self.validation.table and not name.is_wildcard
+        }
         sql = self.warehouse.placement.with_held_functions(replace_tables(sql, analysed, tables))
-        return on_one_line(sql, {"run_date": days.literal(self.run_date)}).replace(_BATCH_MARK, self.rows())
+        return replace_in_code(
+            on_one_line(sql, {"run_date": days.literal(self.run_date)}), _BATCH_MARK, rows or self.rows()
+        )
 
     @cached_property
     def date_column(self) -> str | None:
         """Bounds that were learned from single builds say nothing of a partition mart's whole history."""
         mart, given = self._mart, next((suite.date_column for suite in self._suites if suite.date_column), None)
-        by_date = mart and mart.mode.is_partitioned and not self._is_staged_mart and self.validation.learned_bounds
+        is_partitioned = mart and mart.mode.is_partitioned and not self._is_staged_mart
+        by_date = is_partitioned and (self.as_in_a_night or self.validation.learned_bounds)
         return given or (mart.settings.partition_by if mart and by_date else None)
 
     @cached_property

@@ -66,6 +66,10 @@ def in_words(expectation: Expectation, kwargs: Mapping[str, Any], exact: Mapping
         rule = "This query must give no rows" if len(queries) == 1 else "These queries must give the same rows"
         return expectation.description or f"{rule}: {' versus '.join(sql[:200] for sql in queries)}"
     sentence = _rendered(expectation.type, kwargs, exact) or plainly(expectation.type, {**kwargs, **exact})
+    return with_its_context(expectation, sentence)
+
+
+def with_its_context(expectation: Expectation, sentence: str) -> str:
     if expectation.sql_condition:
         sentence = f"Where {' '.join(expectation.sql_condition.split())}: {sentence}"
     return f"{expectation.description} ({sentence})" if expectation.description else sentence

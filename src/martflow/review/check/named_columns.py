@@ -10,7 +10,7 @@ from martflow.project.marts import Mart
 from martflow.project.models import KeyPath
 from martflow.project.project import Project, Source
 from martflow.project.source_rules import READY_PARAMETERS
-from martflow.project.suites import BATCH, Entry, Expectation
+from martflow.project.suites import Entry, with_batch
 from martflow.project.validations import Validation
 from martflow.project.yaml_file import read_yaml
 from martflow.review.check import limits
@@ -79,10 +79,10 @@ def _of_suite(project: Project, validation: Validation, flow: Flow) -> Iterator[
                 entry, shape, label, is_key_used=entry.file is validation.file or not validation.suite.key
             )
         locate = partial(entry.locate, "kwargs")
-        faults = [(keys, _fault(shape, column, label)) for keys, column in _columns_of(entry.expectation)]
+        faults = [(keys, _fault(shape, column, label)) for keys, column in _columns_of(entry)]
         yield from (Problem(locate(*keys), f"{keys[0]}: {fault}") for keys, fault in faults if fault)
-        for argument, sql in entry.expectation.queries():
-            yield from _of_query(project, sql.replace(BATCH, f"`{validation.table}`"), argument, locate, flow)
+        for argument, sql in entry.queries():
+            yield from _of_query(project, with_batch(sql, f"`{validation.table}`"), argument, locate, flow)
         if not validation.problems and not any(fault for _, fault in faults):
             yield from _of_types(
                 project, entry, shape, "" if entry.file is validation.file else f" It is about {label}."
@@ -108,8 +108,10 @@ def _of_types(project: Project, entry: Entry, shape: Type, about: str) -> Iterat
         yield Problem(entry.locate(*fault.keys), f"{fault}{about}")
 
 
-def _columns_of(expectation: Expectation) -> Iterator[tuple[KeyPath, str]]:
-    for argument in _COLUMN_ARGUMENTS:
+def _columns_of(entry: Entry) -> Iterator[tuple[KeyPath, str]]:
+    """Only the query of a team's own type tells which table each of its columns is of."""
+    expectation = entry.expectation
+    for argument in () if entry.own_type else _COLUMN_ARGUMENTS:
         value = expectation.kwargs.get(argument)
         if isinstance(value, str):
             yield [argument], value

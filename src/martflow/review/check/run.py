@@ -8,7 +8,8 @@ from datetime import date
 
 from martflow.problems import CannotStartError, Problem
 from martflow.project.columns import ColumnLineage
-from martflow.project.project import Project
+from martflow.project.project import Project, load_project
+from martflow.project.source_rules import readable_rules
 from martflow.review import look_alikes
 from martflow.review.check import advice, descriptions, named_columns, refusals
 from martflow.review.check.access import AccessCheck
@@ -42,8 +43,17 @@ class Checked:
         }
 
 
+def _ready_to_check(project: Project) -> Project:
+    """A broken sql/_sources.yml holds back every source in a run. Here it must hide no other mistake."""
+    if broken := [problem for entry in project.source_rules.entries for problem in entry.problems]:
+        rules, more = readable_rules(project.root, project.settings.project)
+        project = load_project(project.root, keep_trees=True, rules=rules)
+        project = replace(project, stray_problems=(*project.stray_problems, *broken, *more))
+    return with_expectations_checked(project, project.validations)
+
+
 def check_locally(project: Project, target: str) -> Checked:
-    project = with_expectations_checked(project, project.validations)
+    project = _ready_to_check(project)
     with LocalSources(project) as sources:
         flow = Flow(project, sources.shape_of)
         queries = [*flow.parents_first(), *validation_queries(project)]
@@ -69,7 +79,7 @@ def check_locally(project: Project, target: str) -> Checked:
 
 
 def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_date: date) -> Checked:
-    project = with_expectations_checked(project, project.validations)
+    project = _ready_to_check(project)
     if sandbox := warehouse.placement.sandbox:
         sandbox.held.clear()  # The files are checked against what a merge would meet.
     dry_runs = DryRuns(project, warehouse, run_date)

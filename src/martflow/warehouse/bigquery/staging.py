@@ -8,7 +8,7 @@ from google.cloud import bigquery
 
 from martflow.problems import WarehouseError
 from martflow.project.marts import Mart
-from martflow.sql.edits import has_declarations, last_statement_offset
+from martflow.sql.edits import has_declarations, last_statement_offset, with_project
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.bigquery import tags
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, reference, schema_of
@@ -33,6 +33,9 @@ class Staging:
     def run(self) -> Any:
         """Returns the table."""
         self.catalog.ensure_dataset(self.name, self.stop)
+        if not self.mart.mode.stores_rows:
+            self.jobs.run(self._of_a_view(), self.stop)
+            return self._table()
         key = self.catalog.key_of(self.mart.name, self.stop)
         if self.mart.policy_tags is None:
             job = self.jobs.run(self._creation(key), self.stop)
@@ -54,6 +57,13 @@ class Staging:
         options = ", ".join([expiry_option(STAGED_LIFETIME), *key_option(key)])
         create = f"CREATE OR REPLACE TABLE {quoted(self.name)} OPTIONS ({options}) AS "
         return Statement(self.query, create, last_statement_offset(self.query.sql))
+
+    def _of_a_view(self) -> Statement:
+        """It copies no row, so the policies of the tables behind it hold. It may lie in another project than they."""
+        mart, analysed = self.mart, self.mart.analysed()
+        sql = with_project(mart.sql, analysed, mart.default_project) if analysed else mart.sql
+        create = f"CREATE OR REPLACE VIEW {quoted(self.name)} OPTIONS ({expiry_option(STAGED_LIFETIME)}) AS "
+        return Statement(Query(sql, path=mart.path), create, last_statement_offset(sql))
 
     def _of_a_query(self, key: str | None) -> Any:
         """No statement can make a table with tags."""

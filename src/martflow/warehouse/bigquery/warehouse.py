@@ -185,7 +185,8 @@ class BigQueryWarehouse:
         table = self.placement.staged_apart(mart.name, run_date, run, self.process + tag)
         query = Query(mart.sql, {"run_date": run_date}, mart.path)
         created = Staging(self.jobs, self.catalog, mart, query, table, stop).run()
-        return Staged(mart, table, created.num_rows or 0, f"for {STAGED_LIFETIME.days} days", info_of(created))
+        rows = (created.num_rows or 0) if mart.mode.stores_rows else None
+        return Staged(mart, table, rows, f"for {STAGED_LIFETIME.days} days", info_of(created))
 
     def discard(self, staged: Staged) -> None:
         self.catalog.drop(staged.table)
