@@ -132,7 +132,7 @@ class Dispatcher:
 
     def _show_findings(self, day: Day, change: Activity | Outcome) -> None:
         if isinstance(change, Outcome) and change.findings:
-            day.run.observations.read_for_plots()  # The page may be written after the warehouse has closed.
+            day.run.observations.trends.read()  # The page may be written after the warehouse has closed.
             attempt = f" (attempt {number})" if (number := current_run().run_count) > 1 else ""
             artifact = Artifact(artifact_key(day.project.label(change.id)), validation_card(day, change) + attempt)
             self._outbox.put(artifact, "the artifacts", lambda: artifact.write(validation_page(day, change)))

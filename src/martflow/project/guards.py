@@ -28,27 +28,27 @@ def wire(
     for node in [node for node in on_cycles if node in wired]:
         if not wired[node].is_check or wired[node].suite.guards:
             wired[node] = wired[node].with_problems(_cycle_problem(wired[node], on_cycles[node]))
-    return wired, _order(wired.values(), inputs, marts, lineage) if on_cycles else order
+    # The suite of a view waits for what the view shows. That closes no cycle, so it is added only now.
+    views = {node: str(each.table) for node, each in wired.items() if _is_of_a_sound_view(each, marts)}
+    inputs = {**inputs, **{node: [*inputs[node], *lineage.parents[view]] for node, view in views.items()}}
+    return wired, _order(wired.values(), inputs, marts, lineage) if on_cycles or views else order
+
+
+def _is_of_a_sound_view(validation: Validation, marts: Mapping[str, Mart]) -> bool:
+    mart = None if validation.is_check else marts.get(str(validation.table))
+    return bool(mart and not mart.mode.stores_rows and not mart.problems)
 
 
 def _order(
-    validations: Iterable[Validation], inputs: Mapping[str, Collection[str]], marts: Mapping[str, Mart], lineage: Graph
+    validations: Iterable[Validation], inputs: Mapping[str, Collection[str]], marts: Collection[str], lineage: Graph
 ) -> Graph:
     parents = {node: list(each) for node, each in lineage.parents.items()}
     for validation in validations:
-        own = _own_rows(validation, marts, lineage)
-        parents[validation.id] = [] if validation.problems else [*own, *inputs[validation.id]]
+        own_source = [] if validation.is_check or str(validation.table) in marts else [str(validation.table)]
+        parents[validation.id] = [] if validation.problems else [*own_source, *inputs[validation.id]]
         for mart in validation.guards:
             parents[mart].append(validation.id)
     return Graph(parents)
-
-
-def _own_rows(validation: Validation, marts: Mapping[str, Mart], lineage: Graph) -> Sequence[str]:
-    """The nodes whose rows it checks as they stand: a source, or those that a view shows."""
-    table = str(validation.table)
-    if validation.is_check or (table in marts and (marts[table].mode.stores_rows or marts[table].problems)):
-        return ()
-    return lineage.parents[table] if table in marts else [table]
 
 
 def _wire_suite(suite: Validation, marts: Mapping[str, Mart], lineage: Graph) -> Validation:

@@ -1,23 +1,19 @@
-"""What suites saw on earlier dates. The record is read once for all that learn their bounds, and once for the plots."""
+"""What the suites that learn their bounds saw on earlier dates. The record is read once, for all of them."""
 
-import math
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
-from martflow.planning.findings import LONGEST_MESSAGE, Earlier, Finding, Observation
+from martflow.planning.findings import Earlier, Observation
 from martflow.planning.outcomes import Outcome, Status
-from martflow.problems import CannotStartError, WarehouseError
 from martflow.project.validations import Validation
 from martflow.record.reader import RecordReader
 from martflow.record.tables import EXPECTATIONS, NODES, RUNS
-from martflow.warehouse.stop import StoppedError
+from martflow.record.trends import PLOTTED_DATES, Trends
 
-_PLOTTED_DATES = 30
 _ACCEPTED = "node_status IN ('succeeded', 'waived')"
 _OF_THE_NODES = "node_id IN UNNEST(SPLIT(@nodes, '|')) AND run_date < @last"
 
@@ -25,16 +21,18 @@ _OF_THE_NODES = "node_id IN UNNEST(SPLIT(@nodes, '|')) AND run_date < @last"
 class Observations:
     def __init__(self, record: RecordReader, validations: Iterable[Validation], dates: Collection[date]) -> None:
         self._record, self._dates = record.production, dates
-        self._validations = list(validations)
-        self._learners = {each.id: each for each in self._validations if each.learned_bounds}
-        self._plotted: dict[str, dict[str, list[tuple[str, str]]]] | None = None
+        every = list(validations)
+        self._learners = {each.id: each for each in every if each.learned_bounds}
+        self.trends = Trends(self._record, every, dates)
         self._own: dict[str, dict[date, Outcome]] = defaultdict(dict)
         self._lost: dict[str, set[date]] = {}
         self._lock = threading.Lock()
 
     def add(self, run_date: date, change: object) -> None:
         """The later dates of a backfill learn from its earlier ones. A sandbox learns from production alone."""
-        if isinstance(change, Outcome) and change.findings and not self._record.warehouse.placement.sandbox:
+        if isinstance(change, Outcome) and change.findings:
+            self.trends.add(run_date, change)
+        if isinstance(change, Outcome) and change.id in self._learners and not self._record.warehouse.placement.sandbox:
             self._own[change.id][run_date] = change
 
     def before(self, validation: Validation, run_date: date) -> Earlier:
@@ -50,61 +48,6 @@ class Observations:
                 if accepted or not (day in by_date and by_date[day].accepted):
                     by_date[day] = replace(lesson, accepted=accepted)
         return {key: [by_date[day] for day in sorted(by_date) if day < run_date] for key, by_date in seen.items()}
-
-    def trends(self, outcome: Outcome, run_date: date) -> list[tuple[Observation, ...]]:
-        """For each finding, its recent values and then its own. One whose value may not be shown has none."""
-        self.read_for_plots()
-        recorded, keys = (self._plotted or {}).get(outcome.id, {}), Counter(each.key for each in outcome.findings)
-        own = defaultdict[str, list[tuple[str, Observation]]](list)
-        for day, earlier in sorted(self._own[outcome.id].copy().items())[-2 * _PLOTTED_DATES :]:
-            for each in earlier.findings:
-                if each.value is not None:
-                    seen = Observation(day, each.value, met=each.passed, accepted=earlier.status != Status.FAILED)
-                    own[each.key].append((each.expected[:LONGEST_MESSAGE], seen))
-
-        def trend(finding: Finding) -> tuple[Observation, ...]:
-            if finding.trend or finding.value is None:
-                return finding.trend
-
-            def is_its_own(words: str) -> bool:
-                """Expectations that differ only in their bounds have one key."""
-                return keys[finding.key] == 1 or words == finding.expected[:LONGEST_MESSAGE]
-
-            texts = (text for words, text in recorded.get(finding.key, ()) if is_its_own(words))
-            points = [*map(_point, sorted(point for text in texts for point in text.split("|")))]
-            points += (seen for words, seen in own[finding.key] if is_its_own(words))
-            by_date = {each.run_date: each for each in points if each.run_date < run_date and math.isfinite(each.value)}
-            earlier = [by_date[day] for day in sorted(by_date)][1 - _PLOTTED_DATES :]
-            return (*earlier, Observation(run_date, finding.value, met=finding.passed))
-
-        return [trend(each) for each in outcome.findings]
-
-    def read_for_plots(self) -> None:
-        """Each series comes as one text, and stays so until it is drawn: a large project has thousands."""
-        with self._lock:
-            if self._plotted is not None:
-                return
-            self._plotted = defaultdict(lambda: defaultdict(list))
-            ids = {former: each.id for each in self._validations for former in (each.former_id, each.id) if former}
-            parts = (
-                *("run_date", "UNIX_MICROS(checked_at)", "observed_value"),
-                *("IF(result = 'passed', 1, 0)", f"IF({_ACCEPTED}, 1, 0)"),
-            )
-            point = ", ' ', ".join(f"CAST({each} AS STRING)" for each in parts)
-            with suppress(WarehouseError, CannotStartError, StoppedError):  # A plot then starts with this run.
-                for row in self._record.select(
-                    EXPECTATIONS,
-                    f"node_id, expectation_key, expected, STRING_AGG(CONCAT({point}), '|') AS points",
-                    f"WHERE {_OF_THE_NODES} AND run_date >= @first AND observed_value IS NOT NULL "
-                    "GROUP BY node_id, expectation_key, expected, format_version",
-                    nodes="|".join(ids),
-                    first=date.fromordinal(max(1, min(self._dates).toordinal() - _PLOTTED_DATES)),
-                    last=max(self._dates),
-                ):
-                    if row["points"]:
-                        self._plotted[ids[row["node_id"]]][row["expectation_key"]].append(
-                            (row["expected"], row["points"])
-                        )
 
     def lost(self, validation: Validation, run_date: date) -> list[date]:
         """The earlier dates for which it may have passed, and of which the record has no result."""
@@ -139,7 +82,7 @@ class Observations:
             "node_id, expectation_key, run_date, observed_value, min_bound, max_bound, "
             f"result = 'passed' AS met, {_ACCEPTED} AS accepted",
             f"WHERE {_OF_THE_NODES} AND expectation_key IN UNNEST(SPLIT(@keys, '|')) AND observed_value IS NOT NULL "
-            f"QUALIFY run_date >= @first OR {rank} <= {max(_PLOTTED_DATES, *(rule.last for _, rule in rules))} "
+            f"QUALIFY run_date >= @first OR {rank} <= {max(PLOTTED_DATES, *(rule.last for _, rule in rules))} "
             "ORDER BY run_date, accepted, checked_at",
             nodes="|".join(ids),
             keys="|".join({key for key, _ in rules}),
@@ -167,8 +110,3 @@ class Observations:
         for node, day in lost:
             by_node[node].add(day)
         return by_node
-
-
-def _point(text: str) -> Observation:
-    day, _, value, met, accepted = text.split()
-    return Observation(date.fromisoformat(day), float(value), met=met == "1", accepted=accepted == "1")

@@ -33,7 +33,7 @@ def _blocks(day: Day, outcome: Outcome) -> Iterator[str]:
         yield text(f"It holds back {counted(len(marts), 'mart')}: {listed(marts, most=30) or 'none'}.")
     if outcome.evidence:
         yield text(outcome.evidence)
-    found = zip(outcome.findings, day.run.observations.trends(outcome, day.run_date), strict=True)
+    found = zip(outcome.findings, day.run.observations.trends.of(outcome, day.run_date), strict=True)
     ordered = sorted(found, key=lambda each: (not each[0].blocks, each[0].passed, not each[0].let_through))
     plotted = [finding for finding, trend in ordered if trend]
     without_room = set(map(id, plotted[_MOST_PLOTS:]))

@@ -14,7 +14,7 @@ from martflow.problems import CannotStartError, WarehouseError
 from martflow.project.calendar import date_spans
 from martflow.project.nodes import Kind, suite_id
 from martflow.project.selectors import named_nodes
-from martflow.run.rejections import found_bad_rows
+from martflow.run.rejections import found_bad_rows, shown_table
 from martflow.run.sources import await_source
 from martflow.run.state import Run
 from martflow.run.work import Logger, Turn, Work, causes_of
@@ -33,7 +33,6 @@ class Guards:
         self._steps = {step.suite.id: step.suite for step in run.plan.steps.values() if step.suite} | {**run.plan.steps}
         self._verdicts: dict[tuple[str, date | None], tuple[date, Outcome]] = {}
         self._locks: dict[tuple[str, date | None], threading.Lock] = {}
-        self._noting = threading.Lock()
 
     def run_task(self, step: Step, turn: Turn, planned: RunPlan) -> None:
         """A suite with a `date_column` also checks every day that has changed since it last passed."""
@@ -54,14 +53,14 @@ class Guards:
             self._tonight(step, turn, [day for day in changed if day != run.planned.ask.first])
         if seen_at and not run.failures.get(node) and not run.stop.requested:
             run.stored.notes.set(node, seen_at)
-        source, has_run = self._shown_table(node), not run.request.has_many_dates or planned.dates.get(node)
+        source, has_run = shown_table(self._project, node), not run.request.has_many_dates or planned.dates.get(node)
         if (
             source
             and source in self._project.sources
             and has_run
             and not (run.failures.get(node) or run.stop.requested)
         ):
-            run.stored.rejections.set_shown_dates(source, ())
+            run.stored.rejections.clear_shown(source)
 
     def _why_not_due(self, node: str) -> str | None:
         """A + can reach the suite of a mart that the run leaves alone, and that has no rows for it yet."""
@@ -84,13 +83,12 @@ class Guards:
             self._verdicts[self._key(work.node, work.run_date)] = (work.run_date, outcome)
         if outcome.status != Status.CANCELLED:
             rejected = staged.table if staged and outcome.status == Status.FAILED else None
-            with self._noting:
-                self._run.stored.rejections.set_staged(self._project.marts[table], work.run_date, rejected)
+            self._run.stored.rejections.set_staged(self._project.marts[table], work.run_date, rejected)
         return outcome
 
     def _with_rejected_dates(self, work: Work, staged: Staged | None, outcome: Outcome) -> Outcome:
         """A view goes on showing the rows of a date that has failed, so they are checked until they pass."""
-        table = self._shown_table(work.node)
+        table = shown_table(self._project, work.node)
         if table is None or table not in self._project.marts or not self._is_dated(work.node):
             return outcome
         earlier = (day for day in self._run.stored.rejections.shown_dates(table) if day != work.run_date)
@@ -98,26 +96,11 @@ class Guards:
         failed = {day: each for day, each in checked.items() if found_bad_rows(each, is_dated=True)}
         return self._held_back_by(outcome, failed, "are still rejected")
 
-    def _shown_table(self, node: str) -> str | None:
-        """The table of a suite, if a view shows its rows whatever the verdict."""
-        project, validation = self._project, self._project.validations.get(node)
-        if validation is None or validation.is_check:
-            return None
-        table = str(validation.table)
-        readers = project.graph.children[table] if table in project.sources else [table]
-        return table if any(map(project.is_view, readers)) else None
-
     def _note_what_views_show(self, work: Work, outcome: Outcome) -> None:
-        table, rejections = self._shown_table(work.node), self._run.stored.rejections
-        if table is None or not (outcome.findings or outcome.status == Status.WAIVED):
-            return
-        is_dated = self._is_dated(work.node)
-        with self._noting:
-            others = set(rejections.shown_dates(table)) - {work.run_date} if is_dated else set()
-            own = {work.run_date} if found_bad_rows(outcome, is_dated) else set()
-            rejections.set_shown_dates(table, others | own)
-        for node in [table] if table in self._project.marts else self._project.graph.children[table]:
-            self._run.survey.forget(node)
+        if table := shown_table(self._project, work.node):
+            self._run.stored.rejections.note_shown(table, work.run_date, outcome, self._is_dated(work.node))
+            for node in [table] if table in self._project.marts else self._project.graph.children[table]:
+                self._run.survey.forget(node)
 
     def _tonight(self, step: Step, turn: Turn, changed: list[date]) -> None:
         """The tables below take in all days at once, so a bad past day holds them back as tonight's would."""

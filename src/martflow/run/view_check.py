@@ -23,4 +23,4 @@ def publish_view(
     task.validate(staged, day)
     unchecked.replace_all(query, stamp, info)
     build.warehouse.discard(staged)
-    task.run.stored.rejections.set_shown_dates(task.node, ())
+    task.run.stored.rejections.clear_shown(task.node)

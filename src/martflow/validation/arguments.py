@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import date, timedelta
 from typing import Any
 
-from great_expectations.exceptions import ExpectationNotFoundError
+from great_expectations.exceptions.exceptions import ExpectationNotFoundError
 from great_expectations.expectations import registry
 from great_expectations.expectations.legacy_row_conditions import condition as condition_grammar
 from great_expectations.expectations.row_conditions import PassThroughCondition
