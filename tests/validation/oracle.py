@@ -10,7 +10,21 @@ from decimal import Decimal
 from fractions import Fraction
 from itertools import combinations, pairwise
 
-from tests.validation.random_tables import COLUMNS, NUMBERS, POOLS, TOKYO
+from tests.validation.random_tables import COLUMNS, NUMBERS, POOLS, TOKYO, random_rows
+
+OWN_TYPES = {
+    "expect_text_to_differ": """
+arguments: {column: column, text: text}
+unexpected_rows_query: SELECT * FROM {batch} AS b WHERE b.{column} = {text}
+""",
+    "expect_type_max_to_have_few_copies": """
+description: No {key} comes more than {most} times
+arguments: {key: column, most: {type: number, default: 1}, less: {type: number, default: 0}}
+unexpected_rows_query: |
+  SELECT MIN(id) AS id FROM {batch} AS b -- Each group goes by its first row.
+  GROUP BY b.{key} HAVING COUNT(*) > {most}-{less}
+""",
+}
 
 
 @dataclass
@@ -65,11 +79,12 @@ class Oracle:
 
     def __init__(self, rng, rows):
         self.rng, self.rows, self.all_rows = rng, rows, rows
+        self.other_rows = random_rows(rng)
 
     def draw(self, kind):
         rng, condition = self.rng, {}
         self.rows = self.all_rows
-        if kind.startswith("expect_column_") and not re.search("exist|type", kind) and rng.random() < 0.25:
+        if kind.startswith("expect_column_") and not re.search("exist$|type", kind) and rng.random() < 0.25:
             self.rows = self.all_rows[1:]
             as_object = {"type": "comparison", "column": {"name": "id"}, "operator": ">", "parameter": 0}
             condition = {"row_condition": rng.choice(["id > 0 -- not the first", as_object])}
@@ -409,6 +424,24 @@ class Oracle:
         kwargs = {"column": column, "partition_object": partition | {"weights": [0.75, 0.25]}, "threshold": 0.3}
         nans = self._ids(lambda row: is_binned and is_nan(row[column]))
         return Expected(kwargs, passed, rows=nans or self._ids(lambda row: row[column] is not None))
+
+    # Types that are queries
+
+    def column_values_to_exist_in(self):
+        column = self._column()
+        other = self._column(COLUMNS[column])
+        known = [row[other] for row in self.other_rows]
+        return self._each_value(column, {"table": "marts.other", "other_column": other}, lambda x: is_in(x, known))
+
+    def text_to_differ(self):
+        column, text = self._column("STRING"), self.rng.choice([*POOLS["STRING"], "' OR TRUE --", "{batch}"])
+        return self._row_wise({"column": column, "text": text}, lambda _: True, lambda row: row[column] != text)
+
+    def type_max_to_have_few_copies(self):
+        key, given = self._column(), self.rng.choice([{}, {"most": 2}, {"most": Decimal("0.5"), "less": -2}])
+        groups = {repr(row[key]): self._ids(lambda other, row=row: is_in(row[key], [other[key]])) for row in self.rows}
+        rows = [ids[0] for ids in groups.values() if len(ids) > given.get("most", 1) - given.get("less", 0)]
+        return Expected({"key": key} | given, not rows, len(rows), rows)
 
     # The table
 

@@ -11,7 +11,7 @@ from martflow.validation.run import run_validation, with_expectations_checked
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.helpers import DAY, on_both_in_ci
-from tests.validation.oracle import Oracle
+from tests.validation.oracle import OWN_TYPES, Oracle
 from tests.validation.random_tables import as_query, as_yaml, random_rows
 
 FIRST, LAST = map(int, os.environ.get("MARTFLOW_ORACLE_SEEDS", "0-0").split("-"))
@@ -26,13 +26,19 @@ def plain(rows):
 
 @on_both_in_ci
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
-def test_verdicts_counts_and_failing_rows_equal_the_oracles(bench, seed):
-    rng = random.Random(f"{bench.kind} {seed}")
+@pytest.mark.parametrize("mode", ["table", "view"])
+def test_verdicts_counts_and_failing_rows_equal_the_oracles(bench, seed, mode):
+    rng = random.Random(f"{bench.kind} {seed} {mode}")
     rows = random_rows(rng)
     oracle = Oracle(rng, rows)
-    cases = [(kind, oracle.draw(kind)) for kind in known_types() if kind not in NOT_IN_SQL]
+    kinds = [kind for kind in known_types() if kind not in NOT_IN_SQL]
+    if mode == "view" and "MARTFLOW_ORACLE_SEEDS" not in os.environ:
+        kinds = rng.sample(kinds, 8)  # CI has no time for all of them twice.
+    cases = [(kind, oracle.draw(kind)) for kind in [*kinds, *OWN_TYPES, "expect_column_values_to_exist_in"]]
+    bench.folder.write({f"expectations/_types/{name}.yml": text for name, text in OWN_TYPES.items()})
+    bench.build("other", as_query(oracle.other_rows))
     bench.build("pair", "SELECT n FROM UNNEST([1, 2]) AS n")
-    mart = bench.write("t", as_query(rows))
+    mart = bench.write("t", as_query(rows), f"mode: {mode}")
     suite = "".join(f"\n  - {as_yaml({'type': kind, 'kwargs': case.kwargs})}" for kind, case in cases)
     files = {f"expectations/{bench.dataset}/t.yml": bench.localised(f"samples: false\nexpectations:{suite}")}
     project = with_expectations_checked(bench.folder.write(files).load(), [node := f"suite:{mart.name}"])

@@ -122,11 +122,11 @@ def test_a_mistyped_severity_type_and_argument_are_named_together(folder):
             {"raw/orders.json": '{\n\t"expectations": [\n\t\t{"typ": 1, "type": "x"}]}'},
             "orders.json:3:4: unknown key 'typ'",
         ),
-        ({"_shared/s.yml": NOT_NULL + "applies_to: [raw.ordres]"}, "s.yml:2:14: applies_to: no source or stored"),
-        ({"_shared/s.yml": NOT_NULL + "applies_to: [marts.a, marts.v]"}, "matches marts.v."),
+        ({"_shared/s.yml": NOT_NULL + "applies_to: [raw.ordres]"}, "s.yml:2:14: applies_to: no source or mart"),
+        ({"_shared/s.yml": NOT_NULL + "applies_to: [marts.a, marts.f]"}, "matches marts.f."),
         ({"_shared/s.yml": NOT_NULL}, "needs applies_to"),
         ({"raw/orders.yml": NOT_NULL + "applies_to: [a]"}, "Move this one there"),
-        ({"marts/v.yml": NOT_NULL}, "a view stores no rows"),
+        ({"marts/f.yml": NOT_NULL}, "a function has no rows"),
         ({"marts/a.yml": query_suite("FROM marts.b")}, "Write the rule as a validation query"),
         ({"raw/orders.yml": query_suite("FROM marts.b")}, "Write the rule as a validation query"),
         ({"_checks/c.sql": "FROM marts.a"}, "no c.yml with its expectations"),
@@ -135,7 +135,7 @@ def test_a_mistyped_severity_type_and_argument_are_named_together(folder):
     ],
 )
 def test_a_misplaced_or_impossible_suite_is_an_error(folder, files, expected):
-    folder.marts(a="FROM raw.orders", b="FROM marts.a", v="FROM marts.a").write({"sql/v.yml": "mode: view"})
+    folder.marts(a="FROM raw.orders", b="FROM marts.a", f="CREATE FUNCTION marts.f() AS (1)")
     (problem,) = problems(folder.write({f"expectations/{path}": text for path, text in files.items()}))
     assert expected in problem
 
