@@ -14,7 +14,7 @@ ME = "user:local-bigquery@localhost"
 def tags_in(fields, above=""):
     found = {}
     for field in fields:
-        found |= {above + field["name"]: name for name in field.get("policyTags", {}).get("names", ())}
+        found |= {above + field["name"]: names[0]} if (names := field.get("policyTags", {}).get("names")) else {}
         found |= tags_in(field.get("fields", ()), f"{above}{field['name']}.")
     return found
 

@@ -15,8 +15,10 @@ from martflow.sql.references import AnalysedSql
 
 STAGED, STORED = "{staged}", "{stored}"
 """They stand for the two tables in a statement's condition."""
+NEW, OLD = "martflow_new", "martflow_old"
+"""The aliases of a staged and a stored row. Within a subquery, a column of the same name would hide one."""
 SAME_VALUES = "{same_values}"
-"""A condition that `s` and `t` are equal in every column of the query. NULL equals NULL."""
+"""A condition that the two rows are equal in every column of the query. NULL equals NULL."""
 
 
 class Shape(Enum):
@@ -31,19 +33,19 @@ class Shape(Enum):
 
 
 class Delete(NamedTuple):
-    """Removes the stored rows, called `t`, that meet a condition."""
+    """Removes the stored rows that meet a condition."""
 
     condition: str = "TRUE"
 
 
 class Insert(NamedTuple):
-    """Adds the staged rows, called `s`, that meet a condition."""
+    """Adds the staged rows that meet a condition."""
 
     condition: str = "TRUE"
 
 
 class Update(NamedTuple):
-    """Changes the stored rows, called `t`, that meet a condition."""
+    """Changes the stored rows that meet a condition."""
 
     assignment: str
     condition: str

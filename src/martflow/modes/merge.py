@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from martflow.modes.base import STAGED, Check, Delete, Insert, Mode, NewRows, Shape, Statement, StoredRows
+from martflow.modes.base import NEW, OLD, STAGED, Check, Delete, Insert, Mode, NewRows, Shape, Statement, StoredRows
 from martflow.problems import WarehouseError, counted
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
@@ -24,7 +24,7 @@ class Merge(Mode):
 
     def statements(self, new: NewRows) -> list[Statement]:
         new.require_key(self.settings.unique_key)
-        has_new_row = f"EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {self._same_key})"
+        has_new_row = f"EXISTS (SELECT 1 FROM {STAGED} AS {NEW} WHERE {self._same_key})"
         return [Delete(f"{self._partitions(new)} AND {has_new_row}"), Insert()]
 
     def combined(self, tables: Sequence[TableName]) -> str:
@@ -32,23 +32,23 @@ class Merge(Mode):
         turns = (f"SELECT *, {turn} AS martflow_turn FROM {quoted(table)}" for turn, table in enumerate(tables))
         key = ", ".join(f"TO_JSON_STRING({column})" for column in self._columns)
         return (
-            f"SELECT * EXCEPT (martflow_turn) FROM ({' UNION ALL '.join(turns)}) AS s WHERE TRUE "
-            f"QUALIFY s.martflow_turn = MAX(s.martflow_turn) OVER (PARTITION BY {key})"
+            f"SELECT * EXCEPT (martflow_turn) FROM ({' UNION ALL '.join(turns)}) AS {NEW} WHERE TRUE "
+            f"QUALIFY {NEW}.martflow_turn = MAX({NEW}.martflow_turn) OVER (PARTITION BY {key})"
         )
 
     def leaves_old_rows(self, new: NewRows) -> bool:
         if new.stored is None or not self._has_key(new.stored):
             return True
-        has_new_row = f"EXISTS (SELECT 1 FROM {quoted(new.table)} AS s WHERE {self._same_key})"
-        where = f"{days.any_partition(new.stored.required_filter, 't')} AND NOT {has_new_row}"
-        return bool(new.select(f"SELECT 1 FROM {new.stored.rows} AS t WHERE {where} LIMIT 1"))
+        has_new_row = f"EXISTS (SELECT 1 FROM {quoted(new.table)} AS {NEW} WHERE {self._same_key})"
+        where = f"{days.any_partition(new.stored.required_filter, OLD)} AND NOT {has_new_row}"
+        return bool(new.select(f"SELECT 1 FROM {new.stored.rows} AS {OLD} WHERE {where} LIMIT 1"))
 
     def added_keys(self, new: NewRows) -> int:
         if new.stored is None or not self._has_key(new.stored):
             return 0
-        where = f"{days.any_partition(new.stored.required_filter, 't')} AND {self._partitions(new)}"
-        is_stored = f"EXISTS (SELECT 1 FROM {new.stored.rows} AS t WHERE {where} AND {self._same_key})"
-        return int(new.select(f"SELECT COUNT(*) FROM {quoted(new.table)} AS s WHERE NOT {is_stored}")[0][0])
+        where = f"{days.any_partition(new.stored.required_filter, OLD)} AND {self._partitions(new)}"
+        is_stored = f"EXISTS (SELECT 1 FROM {new.stored.rows} AS {OLD} WHERE {where} AND {self._same_key})"
+        return int(new.select(f"SELECT COUNT(*) FROM {quoted(new.table)} AS {NEW} WHERE NOT {is_stored}")[0][0])
 
     def _has_key(self, stored: StoredRows) -> bool:
         return all(find_field(stored.fields, name) for name in self.settings.unique_key)
@@ -77,12 +77,15 @@ class Merge(Mode):
             return "TRUE"
         if (find_field(new.stored.fields, field.name) or field).type != field.type:
             return "TRUE"
-        column = quoted(field.name)
+        column = f"{NEW}.{quoted(field.name)}"
         ranges = new.select(
-            f"SELECT MIN(s.{column}), MAX(s.{column}) FROM {quoted(new.table)} AS s WHERE s.{column} IS NOT NULL "
-            f"GROUP BY EXTRACT(YEAR FROM s.{column}), EXTRACT(MONTH FROM s.{column}) LIMIT {_MOST_RANGES + 1}"
+            f"SELECT MIN({column}), MAX({column}) FROM {quoted(new.table)} AS {NEW} WHERE {column} IS NOT NULL "
+            f"GROUP BY EXTRACT(YEAR FROM {column}), EXTRACT(MONTH FROM {column}) LIMIT {_MOST_RANGES + 1}"
         )
-        between = (f"t.{column} BETWEEN {days.literal(low)} AND {days.literal(high)}" for low, high in sorted(ranges))
+        between = (
+            f"{OLD}.{quoted(field.name)} BETWEEN {days.literal(low)} AND {days.literal(high)}"
+            for low, high in sorted(ranges)
+        )
         return "TRUE" if len(ranges) > _MOST_RANGES else f"({' OR '.join(between) or 'FALSE'})"
 
     @property
@@ -91,11 +94,11 @@ class Merge(Mode):
 
     @property
     def _columns(self) -> list[str]:
-        return [f"s.{quoted(name)}" for name in self.settings.unique_key]
+        return [f"{NEW}.{quoted(name)}" for name in self.settings.unique_key]
 
     @property
     def _same_key(self) -> str:
-        return " AND ".join(f"s.{quoted(name)} = t.{quoted(name)}" for name in self.settings.unique_key)
+        return " AND ".join(f"{NEW}.{quoted(name)} = {OLD}.{quoted(name)}" for name in self.settings.unique_key)
 
     def _bad_keys(self, new: NewRows) -> Check:
         def refusal(nulls: int, duplicates: int) -> WarehouseError:
@@ -107,7 +110,7 @@ class Merge(Mode):
 
         is_null = " OR ".join(f"{column} IS NULL" for column in self._columns)
         keys = (
-            f"SELECT COUNT(*) AS n, LOGICAL_OR({is_null}) AS blank FROM {quoted(new.table)} AS s "
+            f"SELECT COUNT(*) AS n, LOGICAL_OR({is_null}) AS blank FROM {quoted(new.table)} AS {NEW} "
             f"GROUP BY {', '.join(self._columns)}"
         )
         return Check(
@@ -123,10 +126,10 @@ class Merge(Mode):
                 f"Has its mode or key changed? {stored.how_to_drop}"
             )
 
-        keys = f"SELECT DISTINCT {', '.join(self._columns)} FROM {quoted(new.table)} AS s"
+        keys = f"SELECT DISTINCT {', '.join(self._columns)} FROM {quoted(new.table)} AS {NEW}"
         return Check(
-            f"SELECT COUNT(*) FROM {stored.rows} AS t JOIN ({keys}) AS s ON {self._same_key} "
-            f"WHERE {days.any_partition(stored.required_filter, 't')} AND {self._partitions(new)} "
+            f"SELECT COUNT(*) FROM {stored.rows} AS {OLD} JOIN ({keys}) AS {NEW} ON {self._same_key} "
+            f"WHERE {days.any_partition(stored.required_filter, OLD)} AND {self._partitions(new)} "
             f"GROUP BY {', '.join(self._columns)} HAVING COUNT(*) > 1 LIMIT 1",
             refusal,
             reads_stored_rows=True,

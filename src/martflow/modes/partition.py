@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
-from martflow.modes.base import Check, Delete, Insert, Mode, NewRows, Shape, Statement
+from martflow.modes.base import NEW, OLD, Check, Delete, Insert, Mode, NewRows, Shape, Statement
 from martflow.modes.grain import DAYS, GRAINS, Grain
 from martflow.problems import Location, WarehouseError, counted
 from martflow.sql import days
@@ -41,7 +41,7 @@ class Partition(Mode):
         return f"own.{quoted(window.column)} < {days.literal(window.start)}"
 
     def statements(self, new: NewRows) -> list[Statement]:
-        stored, staged = (self.within(new.partitions, new.fields, new.zone, new.at, alias) for alias in "ts")
+        stored, staged = (self.within(new.partitions, new.fields, new.zone, new.at, alias) for alias in (OLD, NEW))
         is_whole_window = self._spans(new.partitions) == [self.days_of(new.run_date)]
         return [Delete(stored), Insert() if is_whole_window else Insert(staged)]
 
@@ -72,14 +72,14 @@ class Partition(Mode):
         field = days.date_field(new.fields, self.settings.partition_by or "", "partition_by", new.at)
         month = days.window_of(field, *self.grain.period(new.partitions[-1]), new.zone)
         first, last = (
-            f"(SELECT {end}({days.day_of(field, new.zone, 't')}) FROM {rows} AS t WHERE {days.within(month, 't')})"
+            f"(SELECT {end}({days.day_of(field, new.zone, OLD)}) FROM {rows} AS {OLD} WHERE {days.within(month, OLD)})"
             for end, rows in (("MIN", quoted(new.table)), ("MAX", new.stored.rows))
         )
         return bool(new.select(f"SELECT {first} > {last}")[0][0])
 
     def checks(self, new: NewRows) -> list[Check]:
         window = self._window(new.fields, new.run_date, new.zone, new.at)
-        column = f"s.{quoted(window.column)}"
+        column = f"{NEW}.{quoted(window.column)}"
 
         def refusal(count: int, least: object, most: object) -> WarehouseError:
             seen = "NULL" if least is None else str(least) if least == most else f"from {least} to {most}"
@@ -93,8 +93,8 @@ class Partition(Mode):
             ).quoting(values, instead=f"another {window.column}")
 
         outside = (
-            f"SELECT COUNT(*), MIN({column}), MAX({column}) FROM {quoted(new.table)} AS s "
-            f"WHERE {column} IS NULL OR NOT ({days.within(window, 's')}) HAVING COUNT(*) > 0"
+            f"SELECT COUNT(*), MIN({column}), MAX({column}) FROM {quoted(new.table)} AS {NEW} "
+            f"WHERE {column} IS NULL OR NOT ({days.within(window, NEW)}) HAVING COUNT(*) > 0"
         )
         return [Check(outside, refusal)]
 

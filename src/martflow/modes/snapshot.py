@@ -5,6 +5,8 @@ from datetime import date
 from typing import ClassVar
 
 from martflow.modes.base import (
+    NEW,
+    OLD,
     SAME_VALUES,
     STAGED,
     STORED,
@@ -61,34 +63,35 @@ class Snapshot(Mode):
         if new.stored is None:
             return [Insert()]
         day, partitioned_by = days.literal(new.run_date), find_field(new.fields, self.settings.partition_by or "")
-        is_given = f"EXISTS (SELECT 1 FROM {STAGED} AS s WHERE {SAME_VALUES})"
+        is_given = f"EXISTS (SELECT 1 FROM {STAGED} AS {NEW} WHERE {SAME_VALUES})"
         present = (
-            f"{self.present_rows('t')} AND {days.any_partition(new.stored.required_filter or partitioned_by, 't')}"
+            f"{self.present_rows(OLD)} AND {days.any_partition(new.stored.required_filter or partitioned_by, OLD)}"
         )
         if new.stored.latest is None:
             self._refuse_an_earlier_date(new, new.stored)
         takes_back: list[Statement] = [
-            Delete(f"t.{VALID_FROM} >= {day}"),
-            Update(f"{VALID_TO} = NULL", f"t.{VALID_TO} >= {day}"),
+            Delete(f"{OLD}.{VALID_FROM} >= {day}"),
+            Update(f"{VALID_TO} = NULL", f"{OLD}.{VALID_TO} >= {day}"),
         ]
         return [
             *(takes_back if (new.stored.latest or date.max) >= new.run_date else []),
-            Update(f"{VALID_TO} = {day}", f"{self.present_rows('t')} AND NOT {is_given}"),
-            Insert(f"NOT EXISTS (SELECT 1 FROM {STORED} AS t WHERE {present} AND {SAME_VALUES})"),
+            Update(f"{VALID_TO} = {day}", f"{self.present_rows(OLD)} AND NOT {is_given}"),
+            Insert(f"NOT EXISTS (SELECT 1 FROM {STORED} AS {OLD} WHERE {present} AND {SAME_VALUES})"),
         ]
 
     def _refuse_an_earlier_date(self, new: NewRows, stored: StoredRows) -> None:
         """With no receipts, only the rows tell how far it has come. An end in the year 9999 stands for none."""
         day = days.literal(new.run_date)
-        is_later = f"t.{VALID_FROM} > {day} OR (t.{VALID_TO} > {day} AND t.{VALID_TO} < DATE '9999-01-01')"
-        where = f"({is_later}) AND {days.any_partition(stored.required_filter, 't')}"
-        if new.select(f"SELECT 1 FROM {stored.rows} AS t WHERE {where} LIMIT 1"):
+        is_later = f"{OLD}.{VALID_FROM} > {day} OR ({OLD}.{VALID_TO} > {day} AND {OLD}.{VALID_TO} < DATE '9999-01-01')"
+        where = f"({is_later}) AND {days.any_partition(stored.required_filter, OLD)}"
+        if new.select(f"SELECT 1 FROM {stored.rows} AS {OLD} WHERE {where} LIMIT 1"):
             raise new.refusal(f"the table has versions from after {new.run_date}, and takes in no earlier date.")
 
     def _refuse_duplicate_keys(self, new: NewRows) -> None:
         key = self.settings.unique_key
         new.require_key(key)
-        keys = f"SELECT 1 FROM {quoted(new.table)} AS s GROUP BY {', '.join(f's.{quoted(name)}' for name in key)}"
+        columns = ", ".join(f"{NEW}.{quoted(name)}" for name in key)
+        keys = f"SELECT 1 FROM {quoted(new.table)} AS {NEW} GROUP BY {columns}"
         if duplicates := new.select(f"SELECT COUNT(*) FROM ({keys} HAVING COUNT(*) > 1)")[0][0]:
             raise new.refusal(
                 f"the unique_key ({', '.join(key)}) has {counted(duplicates, 'duplicate value')}. "

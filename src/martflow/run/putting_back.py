@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 
-from martflow.modes.base import Delete, Insert, Statement
+from martflow.modes.base import NEW, OLD, Delete, Insert, Statement
 from martflow.modes.partition import Partition
 from martflow.problems import Location
-from martflow.project.column_settings import leaves_of
+from martflow.project.access_settings import PolicyTag
+from martflow.project.column_settings import ColumnPath, leaves_of
 from martflow.project.marts import Mart
 from martflow.run.stored import Stored, now
 from martflow.sql import days
@@ -116,29 +117,36 @@ class PuttingBack:
     def _staged(self, mart: Mart, day: date, staying: Collection[date] = ()) -> Staged:
         """With the mart's own rows of the `staying` partitions, in the source's columns."""
         source = self.source.info
-        where = days.any_partition(source.required_filter, "t")
-        sql = f"SELECT * FROM {quoted(self.source.table)} AS t WHERE {where}"
+        where = days.any_partition(source.required_filter, OLD)
+        sql = f"SELECT * FROM {quoted(self.source.table)} AS {OLD} WHERE {where}"
         if staying and self.info:
             values = (
-                f"t.{quoted(each.name)}"
+                f"{OLD}.{quoted(each.name)}"
                 if find_field(self.info.fields, each.name)
                 else f"CAST(NULL AS {each.sql_type()})"
                 for each in source.fields
             )
-            own = f"SELECT {', '.join(values)} FROM {quoted(self._table)} AS t WHERE {self._within(staying, 't')}"
-            sql = f"{sql} AND NOT IFNULL({self._within(staying, 't')}, FALSE) UNION ALL {own}"
+            own = f"SELECT {', '.join(values)} FROM {quoted(self._table)} AS {OLD} WHERE {self._within(staying, OLD)}"
+            sql = f"{sql} AND NOT IFNULL({self._within(staying, OLD)}, FALSE) UNION ALL {own}"
         settings = mart.settings.model_copy(update={"allow_filtered": False, "allow_masked": False})
         query = replace(mart, name=self._table, own_name=mart.name, sql=sql, settings=settings, trees={})
-        if tags := {**(self.info.policy_tags if self.info else {}), **source.policy_tags}:
+        if tags := self._tags:
             query = replace(
                 query, policy_tags=lambda fields: {path: tags[path] for path in leaves_of(fields) if path in tags}
             )
         return self.warehouse.stage(query, day, self.stored.stop, "back")
 
+    @property
+    def _tags(self) -> dict[ColumnPath, PolicyTag]:
+        """Only the mart's own table tells which of the tags martflow gave."""
+        held = self.info.policy_tags if self.info else {}
+        kept = self.source.info.policy_tags
+        return {**held, **{path: tag for path, tag in kept.items() if path not in held or held[path].name != tag.name}}
+
     def _statements(self, staying: Collection[date]) -> list[Statement]:
         if not staying:
             return [Delete(), Insert()]
-        stored, new = (f"NOT IFNULL({self._within(staying, alias)}, FALSE)" for alias in "ts")
+        stored, new = (f"NOT IFNULL({self._within(staying, alias)}, FALSE)" for alias in (OLD, NEW))
         return [Delete(stored), Insert(new)]
 
     def _within(self, partitions: Collection[date], alias: str) -> str:

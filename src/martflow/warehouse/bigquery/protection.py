@@ -5,7 +5,6 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from martflow.project.access_settings import Given
 from martflow.project.marts import Mart
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
@@ -59,9 +58,6 @@ class Protection:
         return self._update(table, fields, self._tags(fields), removing=True) if self.mart.policy_tags else table
 
     def _update(self, table: Any, fields: Sequence[Field], wanted: tags.Tags, removing: bool) -> Any:
-        if table.num_rows:  # What a person has tagged is only handed on to a new table.
-            wanted = {path: tag for path, tag in wanted.items() if tag.given is not Given.BY_HAND}
-
         def edit(current: Any) -> list[str]:
             return [*add_columns(current, fields), *tags.set_tags(current, wanted, removing)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from martflow.modes.base import SAME_VALUES, STAGED, STORED, Insert, Statement, Update
+from martflow.modes.base import NEW, OLD, SAME_VALUES, STAGED, STORED, Insert, Statement, Update
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
@@ -21,7 +21,8 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
     required = required_filter(target)
     names = ", ".join(quoted(each.name) for each in fields)
     values = {
-        each.name: as_stored(f"s.{quoted(each.name)}", each, find_field(stored, each.name) or each) for each in fields
+        each.name: as_stored(f"{NEW}.{quoted(each.name)}", each, find_field(stored, each.name) or each)
+        for each in fields
     }
     same_values = _same_values(
         {name: sql for name, sql in values.items() if name not in staged.mart.mode.added_columns}
@@ -29,7 +30,7 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
 
     def where(statement: Statement) -> str:
         of_stored_rows = not isinstance(statement, Insert)
-        conditions = [days.any_partition(required, "t")] if required and of_stored_rows else []
+        conditions = [days.any_partition(required, OLD)] if required and of_stored_rows else []
         condition = statement.condition.replace(STAGED, source).replace(STORED, table)
         conditions.append(condition.replace(SAME_VALUES, same_values))
         chosen = (each for each in increment.checks if each.reads_stored_rows == of_stored_rows)
@@ -38,10 +39,10 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
 
     def head(statement: Statement) -> str:
         if isinstance(statement, Insert):
-            return f"INSERT INTO {table} ({names}) SELECT {', '.join(values.values())} FROM {source} AS s"
+            return f"INSERT INTO {table} ({names}) SELECT {', '.join(values.values())} FROM {source} AS {NEW}"
         if isinstance(statement, Update):
-            return f"UPDATE {table} AS t SET {statement.assignment}"
-        return f"DELETE FROM {table} AS t"
+            return f"UPDATE {table} AS {OLD} SET {statement.assignment}"
+        return f"DELETE FROM {table} AS {OLD}"
 
     statements = [f"{head(each)} WHERE {where(each)}" for each in increment.statements]
     return "; ".join(["BEGIN TRANSACTION", ledger_statement(increment.change), *statements, "COMMIT TRANSACTION"])
@@ -49,6 +50,6 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
 
 def _same_values(values: Mapping[str, str]) -> str:
     """As one equality of texts: BigQuery compares no arrays, and joins a correlated subquery by equality alone."""
-    stored = ", ".join(f"t.{quoted(name)} AS {quoted(name)}" for name in values)
+    stored = ", ".join(f"{OLD}.{quoted(name)} AS {quoted(name)}" for name in values)
     staged = ", ".join(f"{sql} AS {quoted(name)}" for name, sql in values.items())
     return f"TO_JSON_STRING(STRUCT({stored})) = TO_JSON_STRING(STRUCT({staged}))"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import sqlglot
 from sqlglot import exp
 
-from martflow.modes.base import SAME_VALUES, STAGED, STORED, Insert, Update
+from martflow.modes.base import NEW, OLD, SAME_VALUES, STAGED, STORED, Insert, Update
 from martflow.project.placement import STAGING_PREFIX
 from martflow.sql.fields import Field, find_field
 from martflow.state.receipts import OvertakenError, Stamp
@@ -44,15 +44,15 @@ def apply_increment(
             # BigQuery's own widths, so that a later day's larger values fit.
             cursor.execute(f"CREATE TABLE {table} ({column_list(fields)})")
         compared = (identifier(each.name) for each in fields if each.name not in staged.mart.mode.added_columns)
-        same_values = " AND ".join(f"s.{name} IS NOT DISTINCT FROM t.{name}" for name in compared)
+        same_values = " AND ".join(f"{NEW}.{name} IS NOT DISTINCT FROM {OLD}.{name}" for name in compared)
         for statement in increment.statements:
             condition = _translated(statement.condition, {"staged": source, "stored": table}, same_values)
             if isinstance(statement, Insert):
-                cursor.execute(f"INSERT INTO {table} BY NAME SELECT * FROM {source} AS s WHERE {condition}")
+                cursor.execute(f"INSERT INTO {table} BY NAME SELECT * FROM {source} AS {NEW} WHERE {condition}")
             elif isinstance(statement, Update):
-                cursor.execute(f"UPDATE {table} AS t SET {_translated(statement.assignment, {})} WHERE {condition}")
+                cursor.execute(f"UPDATE {table} AS {OLD} SET {_translated(statement.assignment, {})} WHERE {condition}")
             else:
-                cursor.execute(f"DELETE FROM {table} AS t WHERE {condition}")
+                cursor.execute(f"DELETE FROM {table} AS {OLD} WHERE {condition}")
     database.drop(cursor, Entry(staged.table, "TABLE"))
 
 
