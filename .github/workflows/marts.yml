@@ -46,6 +46,8 @@ jobs:
         with:
           workload_identity_provider: ${{ vars.MARTFLOW_IDENTITY_PROVIDER }}
           service_account: ${{ vars.MARTFLOW_SERVICE_ACCOUNT }}
+      # Only this sees what production's tables would refuse, such as a mode that drops their history.
+      - run: uv run martflow check --target preview --format github
       - run: uv run martflow run --target preview --select "$CHANGED"
       - run: uv run martflow diff --target preview --select "$CHANGED" --format markdown >> "$GITHUB_STEP_SUMMARY"
         if: ${{ !cancelled() }}

@@ -219,10 +219,9 @@ def test_whenever_the_next_night_would_fail_the_pull_request_fails(site, seed, t
     for _ in range(4):
         edit = random_edit(rng, site, files) | (random_edit(rng, site, files) if rng.random() < 0.3 else {})
         write(site, edit)
-        site.bench.reopen()
-        is_refused = fails(
-            lambda: bool(check_locally(site.folder.load(), "local").errors) or tried(site).result != "succeeded"
-        )
+        is_refused = fails(lambda: bool(check_locally(site.folder.load(), "local").errors))
+        site.bench.reopen()  # `check` sees the tables only while nothing holds them.
+        is_refused = is_refused or fails(lambda: tried(site).result != "succeeded")
         assert is_refused or not fails(lambda: site.run(NEXT).result != "succeeded"), (files, edit)
         site.bench.warehouse.close()
         git(root, "checkout", ".")

@@ -500,7 +500,7 @@ class Oracle:
         )
         values = {repr(row[column]): row[column] for row in self.rows}
         sides = {"base_query": base - other, "comparison_query": other - base}
-        select = f"SELECT `{column}` FROM marts.t WHERE"
+        select = f"SELECT `{column}` FROM marts.t AS other WHERE"
         kwargs = {
             "base_query": f"SELECT `{column}` FROM {{batch}} WHERE id > 0",
             "comparison_query": f"{select} id < {last} UNION ALL {select} id > 1",

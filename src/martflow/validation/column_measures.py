@@ -189,12 +189,19 @@ def _most_common(rule: Rule) -> Measure:
     return Measure([Aggregate("ARRAY_AGG(martflow_value ORDER BY martflow_value)", some)], finish)
 
 
+def _without_values(rule: Rule) -> Measurement:
+    """A column of NULLs has no distribution, and Great Expectations would divide by zero."""
+    return Measurement({}, shown(None), rule.select(rule.column.is_filled), passed=False)
+
+
 def _categories(rule: Rule) -> Measure:
     column, partition = rule.column, rule.arguments["partition_object"]
     is_other = Column("martflow_value", column.type).outside(partition["values"])
     others = Aggregate("ARRAY_AGG(martflow_rows)", f"(SELECT * FROM {_counted_values(rule)} WHERE {is_other})")
 
     def finish(rest: Sequence[int] | None, *expected: int) -> Measurement:
+        if not (rest or any(expected)):
+            return _without_values(rule)
         # The categories go by their positions, which pandas cannot take for another type.
         counts = pd.Series([*expected, *(rest or ())], name="count")
         metrics = {"column.value_counts": counts, "column_values.nonnull.count": int(counts.sum())}
@@ -213,6 +220,8 @@ def _histogram(rule: Rule) -> Measure:
     ]
 
     def finish(below: int, above: int, *counts: int) -> Measurement:
+        if not below + above + sum(counts):
+            return _without_values(rule)
         metrics = {
             "column.histogram": counts,
             "below_partition": below,
