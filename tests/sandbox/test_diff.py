@@ -244,7 +244,8 @@ def test_the_readmes_change_and_the_workflows_commands_work_on_the_shop(tmp_path
     commands = re.findall(
         r"run martflow ([^>\n]*)", job.replace('"$CHANGED"', "changed:main+").replace("preview", "dev")
     )
-    run, compared = (shop.cli(*command.split()) for command in commands)
+    checked, run, compared = (shop.cli(*command.split()) for command in commands)
+    assert checked.code == 0
     assert (run.code, "| marts.customer_segments | 4 | 4 |" in compared.stdout) == (0, True)
 
 

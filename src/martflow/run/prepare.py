@@ -78,7 +78,8 @@ def _selection(project: Project, request: Request) -> set[str]:
     elif request.permissions.full_refresh and not request.select:
         raise CannotStartError("--full-refresh drops rows, so it needs --select to name the marts.")
     selected = select_nodes(project, request.select, request.exclude)
-    if not request.has_many_dates and project.settings.find_target(request.target or project.settings.target).write_to:
+    is_a_sandbox = project.settings.find_target(request.target or project.settings.target).write_to
+    if is_a_sandbox and not (request.has_many_dates or request.permissions.full_refresh):
         unwanted = select_nodes(project, request.exclude) & project.marts.keys() if request.exclude else set()
         selected |= with_marts_to_stage(project, selected - set(map(suite_id, unwanted)))
     if first and last:
