@@ -8,7 +8,7 @@ import pytest
 
 from martflow.problems import CannotStartError
 from martflow.project.selectors import select_nodes
-from martflow.review.check.run import check_locally
+from martflow.review.check.run import check_locally, check_on_bigquery
 from tests.helpers import DAY, asked_seeds, commit_all, git, on_both, on_duckdb
 
 NEXT = DAY + timedelta(1)
@@ -95,6 +95,17 @@ def test_the_sandbox_runs_each_guard_that_an_edit_touches(site, before, edit, fa
     in_production(site, SHOP | before)
     write(site, edit)
     assert failures(site, tried(site)) == [failed]
+
+
+@on_both
+def test_a_views_suite_is_dry_run_and_judges_a_new_definition_in_the_sandbox(site):
+    view = {"sql/v.sql": "FROM marts.orders", "sql/v.yml": "mode: view"}
+    in_production(site, SHOP | view | {"expectations/marts/v.yml": refers_to("marts.shops")})
+    write(site, {"sql/v.sql": "SELECT id + 1 AS id FROM marts.orders"})
+    if site.bench.kind == "bigquery":
+        with site.opened("dev") as (project, warehouse):
+            assert check_on_bigquery(project, warehouse, "dev", NEXT).errors == []
+    assert failures(site, tried(site)) == ["suite:v"]
 
 
 @on_duckdb

@@ -255,7 +255,7 @@ SPOILERS = {
         "2025-03-14 17",
         "latest: 2025-03-14",
     ),
-    "expectations/staging/orders.yml": ("data/raw/shops.csv", r"(?m)^2,", "92,", "shop_id: 2}"),
+    "expectations/staging/orders.yml": ("data/raw/shops.csv", r"(?m)^2,", "92,", "such as: 2"),
     "expectations/marts/daily_sales.yml": (
         "data/raw/shops.csv",
         r"(?m)^2,",
