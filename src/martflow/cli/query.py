@@ -51,8 +51,6 @@ def command(
         if as_json:
             print_errors_as_json(str(error))
         return FAILED
-    for warning in charge.warnings:
-        console(stderr=True).print(plain(f"warning: {warning}", "yellow"))
     if as_json:
         print_json(rows.as_dicts())
     else:

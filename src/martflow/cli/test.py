@@ -31,7 +31,6 @@ def command(
     root = project_root(project_dir)
     project, output = load_project(root), console(stderr=as_json)
     results, errors = run_unit_tests(project, select or ())
-    warnings = sorted({each for result in results for each in result.warnings})
     for result in results:
         title = f"{project.label(str(result.case.mart.name))}: {result.case.test.name}"
         output.print(plain(f"{result.status:<7}", _STYLES[result.status]) + plain(" ".join(title.split())))
@@ -41,14 +40,14 @@ def command(
         failures = [
             Problem(each.case.locate("expect"), f"{each.case.test.name}: {each.diff}") for each in results if each.diff
         ]
-        print_annotations(output, root, [*failures, *errors], warnings)
+        print_annotations(output, root, [*failures, *errors], ())
     else:
-        print_problems(output, errors, warnings)
+        print_problems(output, errors, ())
     statuses = Counter(result.status for result in results)
     summary = f"{statuses['passed']:,} passed, {statuses['failed']:,} failed, {counted(len(errors), 'error')}."
     nothing = f"No test in {FOLDER}/ is for a selected mart." if select else f"There are no tests in {FOLDER}/."
     output.print(plain(summary if results or errors else nothing, "bold"))
     if as_json:
-        parts: dict[str, Sequence[Result | Problem]] = {"tests": results, "errors": errors, "warnings": warnings}
+        parts: dict[str, Sequence[Result | Problem]] = {"tests": results, "errors": errors, "warnings": ()}
         print_json({key: [each.to_json() for each in part] for key, part in parts.items()})
     return FAILED if errors or statuses["failed"] else OK

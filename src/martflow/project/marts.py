@@ -164,7 +164,7 @@ def _read_mart(root: Path, settings: Settings, path: Path, yaml_paths: Sequence[
         statement = view_statement(text, mart.path) or function_statement(text, mart.path)
     except InvalidFileError as error:
         # It stays a function, if it looks like one, so that its callers wait for it.
-        looks_like_one = re.search(r"(?im)^CREATE (OR REPLACE )?(TABLE )?FUNCTION", text)
+        looks_like_one = re.search(r"(?im)^CREATE (OR REPLACE )?(TABLE |AGGREGATE )?FUNCTION", text)
         mart = replace(mart, function=Function("FUNCTION", 0) if looks_like_one else None)
         return _with_settings(mart.with_problems(*problems, *error.problems), files, None)
     mart = _with_settings(mart.with_problems(*problems), files, statement)

@@ -60,6 +60,8 @@ def _by_signature(node: exp.Expr, r: Resolver) -> Type | None:
     if kind in signatures.LIKE_FIRST:
         first = r.of(node.this)
         return first if isinstance(node, exp.Paren | exp.Neg | exp.Alias) else first.settled()
+    if kind in signatures.BITWISE:
+        return t.BYTES if r.of(node.this) == t.BYTES else t.INT64
     if kind in signatures.MEETING:
         return _met(node, r)
     if kind in signatures.FRACTIONAL:
@@ -132,6 +134,8 @@ def _special(node: exp.Expr, r: Resolver) -> Type:
             return supertype(sides) if {*sides} <= {t.NUMERIC, t.BIGNUMERIC} else t.FLOAT64
         case exp.ArrayFirst() | exp.ArrayLast():
             return r.of(node.this).element.settled()
+        case exp.ArrayToString():
+            return t.BYTES if r.of(node.expression) == t.BYTES else t.STRING
         case exp.ApproxTopK():
             return array_of(struct_of((("value", r.of(node.this)), ("count", t.INT64))))
         case exp.JSONFormat():

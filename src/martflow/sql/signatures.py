@@ -16,20 +16,21 @@ FIXED = {
     **_all(t.INTERVAL, exp.Interval, exp.MakeInterval),
     **_all(t.INT64, exp.Count, exp.CountIf, exp.HexString, exp.Int64, exp.DayOfWeek, exp.ArraySize),
     **_all(t.INT64, exp.DateDiff, exp.DatetimeDiff, exp.TimestampDiff, exp.TimeDiff),
-    **_all(t.INT64, exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseXor, exp.BitwiseNot),
-    **_all(t.INT64, exp.BitwiseLeftShift, exp.BitwiseRightShift),
-    **_all(t.STRING, exp.String, exp.TimeToStr, exp.ArrayToString, exp.MD5, exp.Typeof),
+    **_all(t.STRING, exp.String, exp.TimeToStr, exp.MD5, exp.Typeof),
     **_all(t.BOOL, exp.Boolean, exp.Exists, exp.RegexpLike),
     **_all(t.DATE, exp.Date, exp.TsOrDsToDate, exp.StrToDate, exp.LastDay),
     **_all(t.DATETIME, exp.Datetime, exp.TsOrDsToDatetime, exp.CurrentDatetime, exp.TimestampFromParts),
     **_all(t.TIMESTAMP, exp.Timestamp, exp.TsOrDsToTimestamp, exp.StrToTime, exp.UnixToTime, exp.CurrentTimestamp),
     **_all(t.TIME, exp.Time, exp.TimeAdd, exp.TimeSub, exp.TimeTrunc),
-    **_all(t.JSON, exp.ParseJSON, exp.JSONObject, exp.JSONArray, exp.JSONRemove),
+    **_all(t.JSON, exp.ParseJSON, exp.JSONObject, exp.JSONArray, exp.JSONRemove, exp.JSONArrayAppend),
     **_all(t.array_of(t.DATE), exp.GenerateDateArray),
     **_all(t.array_of(t.TIMESTAMP), exp.GenerateTimestampArray),
     **_all(t.array_of(t.STRING), exp.JSONValueArray, exp.JSONKeysAtDepth),
     **_all(t.array_of(t.INT64), exp.ToCodePoints),
 }
+
+BITWISE = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseXor, exp.BitwiseNot, exp.BitwiseLeftShift, exp.BitwiseRightShift)
+"""BYTES if the first operand is, else INT64."""
 
 CHOOSING: set[Kind] = {
     *(exp.Paren, exp.Alias, exp.Window, exp.IgnoreNulls, exp.RespectNulls, exp.Order, exp.Limit, exp.HavingMax),

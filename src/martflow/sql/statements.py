@@ -18,6 +18,8 @@ from martflow.problems import CannotStartError, InvalidFileError, Location, Prob
 from martflow.sql.lexical import find_mistakes
 
 CLOCKS = (exp.CurrentDate, exp.CurrentDatetime, exp.CurrentTime, exp.CurrentTimestamp)
+IS_AGGREGATE, WRITTEN = "is_aggregate", "written"
+"""Keys of a node's `meta`: for a call of a temporary aggregate function, and for a path or format as it was typed."""
 _ONE_QUERY = "A file holds one query, optionally after CREATE TEMP FUNCTION and DECLARE statements."
 _TOO_DEEP = "the query is nested too deeply to be parsed. Move inner parts into WITH clauses."
 _COMPILED = (
@@ -55,13 +57,34 @@ class _TooDeepError(Exception):
     pass
 
 
+class _Dialect(BigQuery):
+    def to_json_path(self, path: exp.Expr | None) -> exp.Expr | None:
+        """sqlglot mends some paths that BigQuery rejects."""
+        parsed = super().to_json_path(path)
+        if path and parsed and path.is_string:
+            parsed.meta[WRITTEN] = path.name
+        return parsed
+
+
+def _json_object(arguments: list[exp.Expr]) -> exp.Expr:
+    pairs = zip(arguments[::2], arguments[1::2], strict=True)
+    arguments.clear()  # sqlglot would count them against the node's own five.
+    return exp.JSONObject(expressions=[exp.JSONKeyValue(this=key, expression=value) for key, value in pairs])
+
+
 class _Parser(BigQueryParser):
     # sqlglot's guess at array paths loses real tables; references.py decides by scope instead.
     SUPPORTS_IMPLICIT_UNNEST: ClassVar[bool] = False
     # It would read `list[0]` and `t.array[0]` as new arrays.
     ARRAY_CONSTRUCTORS: ClassVar[dict[str, Any]] = {}
+    # It would drop the columns of `JSON_OBJECT(key, value)`, which are keywords elsewhere.
+    FUNCTION_PARSERS: ClassVar[dict[str, Any]] = {
+        name: parser for name, parser in BigQueryParser.FUNCTION_PARSERS.items() if name != "JSON_OBJECT"
+    }
+    FUNCTIONS: ClassVar[dict[str, Any]] = {**BigQueryParser.FUNCTIONS, "JSON_OBJECT": _json_object}
 
     temp_functions: frozenset[str] = frozenset()
+    aggregate_functions: frozenset[str] = frozenset()
     rereads_left = 0
 
     def _retreat(self, index: int) -> None:
@@ -75,8 +98,12 @@ class _Parser(BigQueryParser):
         """A temp function may share its name with another database's built-in, which sqlglot knows."""
         if self.temp_functions and self._curr and self._curr.text.lower() in self.temp_functions:
             kwargs["anonymous"] = True
-        start = self._curr.start if self._curr else 0
+        start, first = self._curr.start if self._curr else 0, self._index
         function = super()._parse_function_call(*args, **kwargs)
+        if isinstance(function, exp.Anonymous) and function.name.lower() in self.aggregate_functions:
+            function.meta[IS_AGGREGATE] = True
+        if isinstance(function, exp.StrToDate | exp.StrToTime) and self._tokens[first].text.upper().endswith("CAST"):
+            function = _cast_with_format(function, self._tokens[first : self._index])
         if isinstance(function, CLOCKS):  # sqlglot keeps no place for these when they have no brackets.
             function.meta["start"] = start
         return function
@@ -99,14 +126,22 @@ class _Parser(BigQueryParser):
         return table
 
 
+def _cast_with_format(parsed: exp.Expr, tokens: Sequence[Token]) -> exp.Expr:
+    """sqlglot makes a TIMESTAMP of any time, and rewrites the elements of the format that it knows."""
+    at = max((at for at, token in enumerate(tokens) if token.token_type == TokenType.FORMAT), default=0)
+    if kind := {"TIME": exp.ParseTime, "DATETIME": exp.ParseDatetime}.get(tokens[at - 1].text.upper()):
+        parsed = kind(**parsed.args)
+    parsed.meta[WRITTEN] = tokens[at + 1].text
+    return parsed
+
+
 def parse_script(text: str, path: str) -> Script:
     def problem(offset: int, message: str) -> Problem:
         return Problem(Location.of_offset(path, text, offset), message)
 
     # sqlglot spends about 25 frames on a bracket, so Python's default would refuse 40 nested calls.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-    dialect = BigQuery()
-    tokens = _tokenize(dialect, text, path)
+    tokens = _tokenize(BigQuery(), text, path)
     statements = _split(tokens)
     if not statements:
         raise InvalidFileError(problem(0, "there is no query here. Write one SELECT."))
@@ -114,7 +149,7 @@ def parse_script(text: str, path: str) -> Script:
         raise InvalidFileError(*(problem(*mistake) for mistake in mistakes[:20]))
 
     try:
-        parser = _Parser(dialect=dialect)
+        parser = _Parser(dialect=_Dialect())
     except TypeError:  # A compiled class refuses instances of its subclasses.
         raise CannotStartError(_COMPILED) from None
     pipes = (token.start for token in tokens if token.token_type == TokenType.PIPE_GT)
@@ -124,12 +159,22 @@ def parse_script(text: str, path: str) -> Script:
         tree = _parse_statement(parser, _without_spare_words(statement), text, path)
         if isinstance(tree, exp.Create):
             parser.temp_functions |= {tree.this.this.name.lower()}
+            if _is_aggregate_function(statement):
+                parser.aggregate_functions |= {tree.this.this.name.lower()}
         # For a pipe, sqlglot puts one node in both the SELECT list and GROUP BY. A copy has two.
-        trees.append(tree if pipe is None else tree.copy())
+        trees.append(tree if pipe is None else _with_named_steps(tree.copy()))
     *declarations, query = trees
     if not isinstance(query, exp.Query) or query.args.get("into"):
         raise InvalidFileError(problem(statements[-1][0].start, f"this is not a plain query. {_ONE_QUERY}"))
     return Script(tuple(declarations), query, None if pipe is None else Location.of_offset(path, text, pipe))
+
+
+def _with_named_steps(tree: exp.Expr) -> exp.Expr:
+    """After `|> AS name`, sqlglot reads from the alias itself and not from a table of that name."""
+    for source in list(tree.find_all(exp.From)):
+        if isinstance(source.this, exp.TableAlias):
+            source.set("this", exp.Table(this=source.this.this))
+    return tree
 
 
 def _tokenize(dialect: BigQuery, text: str, path: str) -> list[Token]:
@@ -180,15 +225,23 @@ def _misplaced(statements: Sequence[Sequence[Token]]) -> list[tuple[int, str]]:
     return mistakes
 
 
+def _is_aggregate_function(tokens: Sequence[Token]) -> bool:
+    opening = _TEMP_FUNCTION.match("".join(f"{token.text.upper()} " for token in tokens[:6]))
+    return bool(opening and opening[4] == "AGGREGATE")
+
+
 def _without_spare_words(tokens: list[Token]) -> list[Token]:
     """Those that sqlglot misreads, and that change no name or type. BigQuery gets the text as it was written."""
-    spare = set[int]()
+    spare, is_aggregate = set[int](), _is_aggregate_function(tokens)
     for index, (one, other) in enumerate(pairwise(tokens)):
         kinds = (one.token_type, other.token_type)
         is_last_comma = kinds == (TokenType.COMMA, TokenType.R_PAREN)  # `(SELECT 1,)` would be a struct.
         opens_array = kinds == (TokenType.ARRAY, TokenType.L_BRACKET) and tokens[index - 1].token_type != TokenType.DOT
-        if is_last_comma or opens_array:
+        words = f"{one.text} {other.text}".upper() if is_aggregate else ""
+        if is_last_comma or opens_array or words == "AGGREGATE FUNCTION":
             spare.add(index)
+        elif words == "NOT AGGREGATE":
+            spare |= {index, index + 1}
         elif kinds[1] == TokenType.DOT and one.text.upper() == "SAFE":
             following = " ".join(token.text.upper() for token in tokens[index + 2 : index + 6])
             spare |= {index, index + 1} if re.fullmatch(r"NET \. \w+ \(", following) else set()

@@ -3,6 +3,7 @@
 from sqlglot import exp
 
 from martflow.sql.scopes import Scope
+from martflow.sql.statements import IS_AGGREGATE
 
 
 def output_name(item: exp.Expr) -> str:
@@ -52,8 +53,10 @@ def selected_as(column: exp.Column, scope: Scope) -> exp.Expr | None:
 
 def _would_nest(column: exp.Column, item: exp.Expr) -> bool:
     """An aggregate sees no alias, and a window function none that stands for another."""
-    around = column.find_ancestor(exp.AggFunc, exp.Window, exp.Select)
-    if isinstance(around, exp.AggFunc):
+    around = column.parent
+    while around and not (is_aggregate(around) or isinstance(around, exp.Window | exp.Select)):
+        around = around.parent
+    if around and is_aggregate(around):
         call = around.parent if isinstance(around.parent, exp.IgnoreNulls | exp.RespectNulls) else around
         if not (isinstance(call.parent, exp.Window) and call.arg_key == "this"):
             return True
@@ -65,3 +68,13 @@ def is_grouping_key(node: exp.Expr) -> bool:
     while isinstance(parent, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple | exp.Paren):
         parent = parent.parent
     return isinstance(parent, exp.Group)
+
+
+def grouping_keys(select: exp.Expr) -> list[exp.Expr]:
+    group = select.args.get("group")
+    return list(filter(is_grouping_key, group.dfs())) if group else []
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    """Whether it calls an aggregate function, built in or temporary."""
+    return isinstance(node, exp.AggFunc) or bool(node.meta_get(IS_AGGREGATE))

@@ -51,7 +51,7 @@ class Query:
     analysed: AnalysedSql | None = field(default=None, compare=False, repr=False)
     """The text, already parsed. A warehouse may use it up."""
     is_own: bool = False
-    """martflow wrote it, and compares its result only with this warehouse's. It adds no warning to the charge."""
+    """martflow wrote it, and compares its result only with this warehouse's. So any hash function will do."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Charge:
     maximum_bytes_billed: int | None = None
     jobs: list[Job] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
-    """Where a result may differ from BigQuery's."""
+    """What a person should know of a job that succeeded."""
 
 
 @dataclass(frozen=True)

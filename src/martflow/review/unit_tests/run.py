@@ -25,7 +25,6 @@ class Result:
     diff: Diff | None = None
     """None if the test could not be run."""
     problems: tuple[Problem, ...] = ()
-    warnings: tuple[Problem, ...] = ()
 
     @property
     def status(self) -> Literal["passed", "failed", "error"]:
@@ -63,7 +62,7 @@ def _result(project: Project, case: Case, schemas: Schemas) -> Result:
         with closing(Scratch()) as scratch:
             _fill(scratch, project, case, schemas, columns)
             fields, rows = scratch.run(case.mart, case.test.run_date or ANY_DAY)
-        return Result(case, _compared(case, fields, rows), warnings=scratch.warnings)
+        return Result(case, _compared(case, fields, rows))
     except InvalidFileError as error:
         return Result(case, problems=error.problems)
     except WarehouseError as error:

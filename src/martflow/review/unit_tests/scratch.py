@@ -6,12 +6,13 @@ from typing import Any
 
 import duckdb
 
-from martflow.problems import Problem, WarehouseError
+from martflow.problems import WarehouseError
 from martflow.project.marts import Mart
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName
 from martflow.warehouse.duckdb.database import explain
 from martflow.warehouse.duckdb.failures import explain_failure
+from martflow.warehouse.duckdb.python_functions import add_python_functions
 from martflow.warehouse.duckdb.syntax import (
     catalog_of,
     column_list,
@@ -33,9 +34,8 @@ class Scratch:
     def __init__(self) -> None:
         self._connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
         self._connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        add_python_functions(self._connection)
         self._tables: dict[TableName, Sequence[Field]] = {}
-        self.warnings: tuple[Problem, ...] = ()
-        """Where the last result may differ from BigQuery's."""
 
     def close(self) -> None:
         self._connection.close()
@@ -60,11 +60,9 @@ class Scratch:
         translation = translate(query, mart.default_project, self)
         if translation.unstorable:
             raise WarehouseError.of(translation.unstorable)
-        self.warnings = translation.warnings
         with self._connection.cursor() as cursor:
             try:
-                for statement in translation.setup:
-                    cursor.execute(statement)
+                translation.prepare(cursor)
                 relation = cursor.sql(translation.select)
                 rows = relation.fetchall() if fetch else []
                 fields = tuple(map(field_of, relation.columns, relation.types))

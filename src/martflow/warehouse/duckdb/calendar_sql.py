@@ -21,8 +21,8 @@ WEEKDAYS = ("SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "S
 """As a date part, each stands for the week that starts on it."""
 
 _OFFSET = r"^(?:UTC)?([+-])(\d\d?):?(\d\d)?$"
-_SHORT_ZONES = {"CET", "EET", "EST", "GMT", "HST", "MET", "MST", "PRC", "ROC", "ROK", "UCT", "UTC", "WET"}
-"""Those of the tz database. DuckDB takes JST, PST and the like too."""
+NO_ZONE = "(?i)(ACT|AET|AGT|ART|AST|BET|BST|CAT|CNT|CST|CTT|EAT|ECT|IET|IST|JST|MIT|NET|NST|PLT|PNT|PRT|PST|SST|VST)"
+"""DuckDB takes these for time zones. The tz database, which BigQuery follows, does not."""
 _ZONE_NAME = re.compile(r"'[A-Za-z][\w/]*'")
 
 
@@ -85,14 +85,16 @@ def offset_text(instant: str, civil: str, separator: str) -> str:
 
 def zone_of(node: exp.Expr, w: Writer, key: str = "zone") -> str | None:
     zone = node.args.get(key)
-    if re.fullmatch("[A-Z]{3}", name := w.constant(zone) or "") and name not in _SHORT_ZONES:
+    if re.fullmatch(NO_ZONE, name := w.constant(zone) or ""):
         w.refuse(node, f"the time zone {name}", "Nor can BigQuery: write a name such as Asia/Tokyo, or an offset.")
-    return w.sql(zone) if zone else None
+    if not zone or name:
+        return w.sql(zone) if zone else None
+    return using(lambda x: w.failing(node, f"regexp_full_match({x}, '{NO_ZONE}')", "no time zone ", x, x), w.sql(zone))
 
 
 def in_calendar(value: str, node: exp.Expr, w: Writer) -> str:
     """DuckDB's calendar goes on: past 9999-12-31, which often stands for no end, and for milliseconds as seconds."""
-    message = f"{w.name(node)} goes beyond the years 1 to 9999."
+    message = f"{w.name(node) if isinstance(node, exp.Func) else 'the result'} goes beyond the years 1 to 9999."
     return using(lambda x: w.failing(node, f"year({x}) NOT BETWEEN 1 AND 9999", message, x), value)
 
 

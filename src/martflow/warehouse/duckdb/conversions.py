@@ -5,13 +5,15 @@ import re
 from sqlglot import exp
 
 from martflow.sql import types as t
-from martflow.warehouse.duckdb.calendar_sql import offset_text, on_a_day, to_civil, to_instant
+from martflow.warehouse.duckdb.calendar_sql import NO_ZONE, offset_text, on_a_day, to_civil, to_instant
+from martflow.warehouse.duckdb.decimals import decimal_text, from_decimal_text
 from martflow.warehouse.duckdb.snippets import cast, using
 from martflow.warehouse.duckdb.writer import Writer
 
 _DAY = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-\d\d?-\d\d?"
 _CLOCK = r"(?:[01]?\d|2[0-3]):\d\d?:\d\d?(?:\.\d{1,6})?"
 _CIVIL = rf"{_DAY}(?:[ Tt]{_CLOCK})?"
+_LEAP_SECOND = r"(:\d\d?):60(?:\.\d+)?$"
 _DECIMAL = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 # DuckDB reads more than BigQuery does: 2.5 as an integer, y as true, 2025/03/01 as a date, the year 0, 24:00.
 _READABLE = {
@@ -32,23 +34,36 @@ def from_text(text: str, kind: t.Type, node: exp.Expr, w: Writer, constant: str 
         return f"encode({text})"
     pattern = _READABLE.get(kind)
     plain = rf"{_DAY}(?:[ T]{_CLOCK}(?:[+-]\d\d(?::\d\d)?)?)?" if kind == t.TIMESTAMP else pattern
+    if kind == t.BIGNUMERIC:
+        plain = r"-?\d{1,20}(?:\.\d{1,18})?"
     if pattern is None or (
-        constant is not None and re.fullmatch(plain or "", constant) and not re.search("[xXt]", constant)
+        constant is not None and re.fullmatch(plain or "", constant) and not re.search("[xXt]|:60", constant)
     ):
         return cast(text, kind)
 
     def read(x: str) -> str:
-        value = cast(f"upper({x})" if kind == t.DATETIME else x, kind)
-        if kind == t.INT64:
+        value, unreadable = cast(x, kind), f"NOT regexp_full_match({x}, '{pattern}')"
+        if kind in (t.DATETIME, t.TIME):
+            value = _civil(x, kind)
+        elif kind == t.BIGNUMERIC:
+            value = from_decimal_text(decimal_text("value", kind, x), kind, node, w)
+            unreadable += f" OR abs(TRY_CAST({x} AS DOUBLE)) > 5.8e38"
+        elif kind == t.INT64:
             negative_hex = f"regexp_matches({x}, '-0[xX]')"
             value = f"CASE WHEN {negative_hex} THEN -CAST(trim({x}, ' -') AS BIGINT) ELSE CAST(trim({x}) AS BIGINT) END"
         elif kind == t.TIMESTAMP:
             civil, offset, name = (f"regexp_extract({x}, '^{pattern}$', {group})" for group in (1, 2, 3))
-            value = to_instant(f"upper({civil})", f"coalesce(nullif({offset} || {name}, ''), 'UTC')")
-        unreadable = f"NOT regexp_full_match({x}, '{pattern}')"
+            value = to_instant(_civil(civil, t.DATETIME), f"coalesce(nullif({offset} || {name}, ''), 'UTC')")
+            unreadable += f" OR regexp_matches({x}, ' {NO_ZONE}$')"
         return w.failing(node, unreadable, f"text that is no valid {kind.name}: ", value, shown=x)
 
     return using(read, text)
+
+
+def _civil(text: str, kind: t.Type) -> str:
+    """A leap second is the start of the next minute."""
+    second_59 = f"regexp_replace(upper({text}), '{_LEAP_SECOND}', '\\1:59')"
+    return f"({cast(second_59, kind)} + to_seconds(CAST(regexp_matches({text}, '{_LEAP_SECOND}') AS INTEGER)))"
 
 
 def as_text(value: str, kind: t.Type) -> str:

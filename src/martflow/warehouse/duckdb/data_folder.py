@@ -18,7 +18,7 @@ from martflow.sql.names import TableName, normalized
 from martflow.warehouse.duckdb.database import Database, Entry, explain
 from martflow.warehouse.duckdb.formats import READERS
 from martflow.warehouse.duckdb.formats.reading import Reading
-from martflow.warehouse.duckdb.syntax import identifier, qualified
+from martflow.warehouse.duckdb.syntax import qualified
 from martflow.warehouse.protocol import UnreadableSourceError
 from martflow.warehouse.schema_file import read_schema_file
 from martflow.warehouse.stop import Stop
@@ -43,7 +43,6 @@ class DataFolder:
         self._project = project
         self._database = database
         self._loaded: set[TableName] = set()
-        self._with_nan: dict[Entry, list[str]] = {}
         self._measures: dict[Entry, tuple[int, int]] = {}
         self._locks: dict[TableName, threading.Lock] = {}
 
@@ -117,19 +116,6 @@ class DataFolder:
             with self._locks.setdefault(copy.name, threading.Lock()), self._database.cursor(stop) as cursor:
                 (self._measures[copy],) = cursor.execute(sql).fetchall()
         return self._measures[copy]
-
-    def columns_with_nan(self, name: TableName, stop: Stop) -> list[str]:
-        """Of a source's copy. Each version is searched once."""
-        entry = self._database.entry(name)
-        if entry is None or entry.copy_of is None:
-            return []
-        if entry not in self._with_nan:
-            with self._database.cursor(stop) as cursor:
-                rows = cursor.sql(f"SELECT * FROM {qualified(name)}")
-                floats = [column for column, kind in zip(rows.columns, rows.types, strict=True) if kind.id == "double"]
-                found = (column for column in floats if rows.filter(f"isnan({identifier(column)})").limit(1).fetchall())
-                self._with_nan[entry] = list(found)
-        return self._with_nan[entry]
 
     def _load_table(self, name: TableName, listing: dict[TableName, _Files], stop: Stop) -> None:
         files, entry = listing.get(name, _Files()), self._database.entry(name)

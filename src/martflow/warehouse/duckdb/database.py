@@ -18,6 +18,7 @@ from martflow.project.settings import LOCAL_TARGET, Settings
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName
 from martflow.state.receipts import Stamp
+from martflow.warehouse.duckdb.python_functions import add_python_functions
 from martflow.warehouse.duckdb.syntax import catalog_of, field_of, identifier, literal, qualified
 from martflow.warehouse.protocol import TableInfo
 from martflow.warehouse.stop import Stop
@@ -66,6 +67,7 @@ class Database:
         self._datasets: dict[tuple[str, str], dict[str, Entry]] = {}
         self._connection = duckdb.connect(config=_NO_DOWNLOADS | {"temp_directory": str(folder / "spill")})
         self._connection.execute("SET GLOBAL TimeZone = 'UTC'")
+        add_python_functions(self._connection)
         try:
             self._attach(default_project)
         except duckdb.Error as error:

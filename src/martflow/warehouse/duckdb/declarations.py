@@ -10,6 +10,7 @@ from sqlglot import exp
 from martflow.sql.types import UNKNOWN, Type, written_type
 from martflow.warehouse.duckdb.snippets import cast
 from martflow.warehouse.duckdb.syntax import identifier, literal
+from martflow.warehouse.duckdb.traits import Traits, own_traits
 from martflow.warehouse.duckdb.writer import Context, Value, Writer
 
 
@@ -25,6 +26,13 @@ class Declarations:
                     self._declare(item)
             else:
                 context.functions[statement.this.this.name.lower()] = self._function(statement)
+                context.traits[statement.this.this.name.lower()] = self._traits(statement.expression)
+
+    def _traits(self, body: exp.Expr | None) -> Traits:
+        traits = Traits.NONE
+        for node in body.dfs() if body else ():
+            traits |= Traits.QUERIES if isinstance(node, exp.Query) else own_traits(node, self._context.traits)
+        return traits
 
     def _declare(self, item: exp.Expr) -> None:
         default = item.args.get("default") or exp.Null()

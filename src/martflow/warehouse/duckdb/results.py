@@ -15,27 +15,12 @@ from martflow.warehouse.duckdb.writer import Writer
 
 _MORE = "*"
 """Stands for columns that are not known."""
-_MAKING_ARRAYS = {
-    *(exp.Array, exp.ArrayAgg, exp.ArrayConcat, exp.ArrayConcatAgg, exp.Split, exp.RegexpExtractAll),
-    *(exp.GenerateSeries, exp.GenerateDateArray, exp.GenerateTimestampArray, exp.JSONValueArray, exp.JSONExtractArray),
-}
-_BRINGING_NULL = {exp.Join, exp.Union, exp.Case, exp.Lag, exp.Lead, exp.Null}
 
 
 def as_result(select: str, writer: Writer) -> str:
-    select = _respelled(select, _columns(writer))
-    # A stored array is never NULL and holds none, so a query that only passes it on needs no schema.
-    may_be_null = writer.kinds & _BRINGING_NULL and any(map(_brings_null, writer.root.dfs()))
-    arrays = list(_arrays(writer)) if may_be_null or writer.kinds & _MAKING_ARRAYS else []
+    select = _respelled(select, columns := _columns(writer))
+    arrays = list(_arrays(writer)) if columns else []
     return f"SELECT * REPLACE ({', '.join(arrays)}) FROM ({select})" if arrays else select
-
-
-def _brings_null(node: exp.Expr) -> bool:
-    if type(node) not in _BRINGING_NULL:
-        return False
-    if isinstance(node, exp.Join | exp.Union):
-        return bool(node.side) or node.kind == "OUTER"
-    return not node.args.get("default") and not isinstance(node.parent, exp.Is)
 
 
 def _respelled(select: str, columns: Sequence[tuple[str, exp.Expr | None]]) -> str:

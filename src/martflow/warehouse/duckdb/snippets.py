@@ -12,7 +12,13 @@ VALUE_COLUMN = '"_value"'
 
 _CONSTANT = re.compile(r"\(?-?[\d.]+(e-?\d+)?\)?|NULL|'[^']*'|CAST\(('[^']*'|[\d.]+) AS [\w (),]+\)")
 _NAME = re.compile(r"""_bound\['v\d+'\]|("[^"]*"|\w+)(\.("[^"]*"|\w+))*""")
-_FAILURE = re.compile(r"Could not convert string ['\"]martflow: (.*)['\"] to BOOL.*", re.DOTALL)
+_FAILURE = re.compile(
+    r"(?:convert string|Unknown TimeZone) ['\"]martflow: (.*)(?:['\"] to BOOL|'! Candidate)", re.DOTALL
+)
+
+
+def is_constant(sql: str) -> bool:
+    return bool(_CONSTANT.fullmatch(sql))
 
 
 def using(body: Callable[..., str], *operands: str) -> str:
@@ -20,14 +26,14 @@ def using(body: Callable[..., str], *operands: str) -> str:
 
     Repeating them would double the SQL at each level of nesting, and draw RAND() twice.
     """
-    if all(_CONSTANT.fullmatch(each) or _NAME.fullmatch(each) for each in operands):
+    if all(is_constant(each) or _NAME.fullmatch(each) for each in operands):
         return body(*operands)
     return isolated(body, *operands)
 
 
 def isolated(body: Callable[..., str], *operands: str) -> str:
     """As `using`, and the body sees no column, aggregate or subquery, which TRY and lambdas do not allow."""
-    bound = {f"v{index}": each for index, each in enumerate(operands) if not _CONSTANT.fullmatch(each)}
+    bound = {f"v{index}": each for index, each in enumerate(operands) if not is_constant(each)}
     names = (f"_bound['v{index}']" if f"v{index}" in bound else each for index, each in enumerate(operands))
     if not bound:
         return body(*operands)
@@ -37,13 +43,22 @@ def isolated(body: Callable[..., str], *operands: str) -> str:
 
 def checked(condition: str, message: str, value: str, shown: str | None = None) -> str:
     """Fails by a cast. DuckDB's error() is volatile, which TRY, DISTINCT aggregates and aliases refuse."""
+    return f"CASE WHEN CAST({_message(condition, message, shown)} AS BOOLEAN) THEN NULL ELSE {value} END"
+
+
+def refused(condition: str, message: str, value: str, shown: str | None = None) -> str:
+    """Fails by an unknown time zone, an error that TRY does not catch."""
+    trap = f"timezone({_message(condition, message, shown)}, TIMESTAMP '2000-01-01')"
+    return f"CASE WHEN {trap} IS NULL THEN {value} END"
+
+
+def _message(condition: str, message: str, shown: str | None) -> str:
     text = literal(f"martflow: {message}") + (f" || CAST({shown} AS VARCHAR)" if shown else "")
-    trap = f"CAST(CASE WHEN {condition} THEN {text} END AS BOOLEAN)"
-    return f"CASE WHEN {trap} THEN NULL ELSE {value} END"
+    return f"CASE WHEN {condition} THEN {text} END"
 
 
 def failure_in(error: str, path: str) -> WarehouseError | None:
-    """The failure that `checked` raised, if it was that. Only text can pass through DuckDB, so its place is in it."""
+    """The failure that `checked` or `refused` raised, if any. Only text passes DuckDB, so its place is in it."""
     if not (found := _FAILURE.search(error)):
         return None
     placed = re.fullmatch(rf"{re.escape(path)}:(\d+):(\d+): (.*)", found[1], re.DOTALL)

@@ -1,11 +1,12 @@
 """Turns a BigQuery script into DuckDB statements."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cache
 from typing import Protocol
 
+import duckdb
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
@@ -19,14 +20,13 @@ from martflow.sql.statements import UnparsedSqlError
 from martflow.sql.types import UNKNOWN, Type
 from martflow.warehouse.duckdb.declarations import Declarations
 from martflow.warehouse.duckdb.metadata_views import metadata_view
+from martflow.warehouse.duckdb.pipes import with_steps_apart
 from martflow.warehouse.duckdb.query_types import SHARDS
 from martflow.warehouse.duckdb.results import as_result, why_not_storable
 from martflow.warehouse.duckdb.rewrites.registry import RULES
 from martflow.warehouse.duckdb.syntax import catalog_of
 from martflow.warehouse.duckdb.writer import Context, Writer
 from martflow.warehouse.protocol import MissingTableError, Parameter, Query
-
-_PIPE_WARNING = "pipe syntax may run its steps in another order locally, such as a WHERE before an earlier LIMIT."
 
 
 class Catalog(Protocol):
@@ -46,17 +46,26 @@ class Translation:
     setup: tuple[str, ...]
     """To run first, on the same cursor."""
     select: str
-    warnings: tuple[Problem, ...] = ()
-    """Where the result may differ from BigQuery's."""
+    refusal: Problem | None = None
+    """Of a value whose type is not known."""
     unstorable: Problem | None = None
     """Why BigQuery would run the query but make no table or view of it."""
-    tables: tuple[TableName, ...] = ()
+
+    def prepare(self, cursor: duckdb.DuckDBPyConnection) -> None:
+        for statement in self.setup:
+            cursor.execute(statement)
+        if self.refusal:
+            cursor.sql(self.select)  # A mistyped column has no known type either, and DuckDB's error says more.
+            raise WarehouseError.of(self.refusal)
 
 
 def translate(query: Query, default_project: str, catalog: Catalog, macro_schema: str | None = None) -> Translation:
     """Without `macro_schema`, its functions become temporary macros."""
     try:
         analysed = query.analysed or analyse(query.sql, query.path, default_project, query.parameters)
+        if analysed.script.first_pipe:
+            query = replace(query, sql=with_steps_apart(query.sql, query.path))
+            analysed = analyse(query.sql, query.path, default_project, query.parameters)
     except UnparsedSqlError as error:
         (problem,) = error.problems
         message = f"{problem.message} The local target runs only SQL that martflow can parse."
@@ -88,16 +97,14 @@ def _translate(analysed: AnalysedSql, query: Query, catalog: Catalog, macro_sche
     def columns_of(name: TableName | None) -> Type:
         return of_fields(fields) if name and (fields := catalog.fields(name)) else UNKNOWN
 
-    context = Context(
-        query.path, query.sql, lambda node: columns_of(names.get((node.catalog, node.db, node.name))), RULES
-    )
+    def stored(node: exp.Table) -> Type:
+        return columns_of(names.get((node.catalog, node.db, node.name)))
+
+    context = Context(query.path, query.sql, stored, RULES, is_own=query.is_own)
     declarations = Declarations(context, analysed.script.declarations, macro_schema)
-    if pipe := analysed.script.first_pipe:
-        context.warnings.add((pipe, _PIPE_WARNING))
     writer = Writer(context, analysed.script.query, declarations.variables)
     select = as_result(writer.write(), writer)
-    warnings = tuple(Problem(place, text) for place, text in sorted(context.warnings))
-    return Translation(tuple(declarations.setup), select, warnings, why_not_storable(writer), tuple(names.values()))
+    return Translation(tuple(declarations.setup), select, next(iter(context.untyped), None), why_not_storable(writer))
 
 
 def _point_at(node: exp.Table, name: TableName) -> exp.Table:

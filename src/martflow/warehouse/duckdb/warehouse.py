@@ -1,6 +1,5 @@
 """The warehouse protocol on DuckDB."""
 
-import copy
 import hashlib
 import json
 import re
@@ -16,14 +15,13 @@ import duckdb
 
 from martflow.modes.partition import Partition
 from martflow.modes.table import Table
-from martflow.problems import CannotStartError, Problem, WarehouseError, did_you_mean
+from martflow.problems import CannotStartError, WarehouseError, did_you_mean
 from martflow.project.files import state_folder
 from martflow.project.marts import Mart
 from martflow.project.placement import STAGING_PREFIX, Placement
 from martflow.project.project import Project
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName
-from martflow.sql.statements import find_name
 from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.column_change import one_by_one
 from martflow.warehouse.duckdb.data_folder import DataFolder
@@ -63,7 +61,6 @@ class DuckDBWarehouse:
 
     def __init__(self, project: Project, target_name: str, placement: Placement) -> None:
         self._project, self.placement = project, placement
-        self._charge: Charge | None = None
         try:
             folder = state_folder(project.root, WAREHOUSES_FOLDER, database_of(project.settings, target_name))
         except OSError as error:
@@ -86,9 +83,8 @@ class DuckDBWarehouse:
         self.database.close()
 
     def on_behalf_of(self, charge: Charge) -> "DuckDBWarehouse":
-        charged = copy.copy(self)
-        charged._charge = charge
-        return charged
+        """Local jobs cost nothing."""
+        return self
 
     def refresh(self, names: Iterable[TableName], stop: Stop) -> None:
         for name in names:
@@ -301,22 +297,11 @@ class DuckDBWarehouse:
         with self.database.cursor(stop) as cursor:
             try:
                 with self._macro_lock if home else nullcontext():
-                    for statement in translation.setup:
-                        cursor.execute(statement)
+                    translation.prepare(cursor)
                 yield cursor, translation.select
             except duckdb.Error as error:
                 stop.check()
                 raise explain_failure(error, query, translation.select) from None
-        # Only now: a mistyped column has no known type either, and its error says more.
-        if self._charge and not query.is_own:
-            self._charge.warnings.extend([*translation.warnings, *self._nan_warnings(query, translation.tables, stop)])
-
-    def _nan_warnings(self, query: Query, tables: Sequence[TableName], stop: Stop) -> Iterator[Problem]:
-        for table in tables:
-            for column in self._data.columns_with_nan(table, stop):
-                if column.lower() in query.sql.lower() or "*" in query.sql:
-                    place, label = find_name(query.sql, query.path, column), self._project.label(str(table))
-                    yield Problem(place, f"{label} has NaN in {column}, which locally equals itself and sorts last.")
 
 
 @dataclass(frozen=True)

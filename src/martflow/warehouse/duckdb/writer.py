@@ -10,11 +10,13 @@ from sqlglot.dialects.duckdb import DuckDB
 from sqlglot.errors import ErrorLevel
 from sqlglot.generators.duckdb import DuckDBGenerator
 
-from martflow.problems import Location, WarehouseError
+from martflow.problems import Location, Problem, WarehouseError
 from martflow.sql.scopes import Scopes
 from martflow.sql.types import UNKNOWN, Type
 from martflow.warehouse.duckdb.query_types import QueryTypes
-from martflow.warehouse.duckdb.snippets import checked
+from martflow.warehouse.duckdb.snippets import checked, refused
+from martflow.warehouse.duckdb.stages import Stages, plan_stages
+from martflow.warehouse.duckdb.traits import Traits, note_traits
 
 Rule = Callable[[Any, "Writer"], str | None]
 """Gives a node's SQL, which must be safe as an operand, or None to leave it to the next rule and then to sqlglot."""
@@ -45,7 +47,12 @@ class Context:
     rules: Mapping[type[exp.Expr], Sequence[Rule]]
     functions: dict[str, Callable[[Sequence[Type]], Value]] = field(default_factory=dict)
     """For each temporary function, the macro that takes arguments of the given types."""
-    warnings: set[tuple[Location, str]] = field(default_factory=set)
+    traits: dict[str, Traits] = field(default_factory=dict)
+    """Of each temporary function."""
+    is_own: bool = False
+    """As in a `Query`."""
+    untyped: list[Problem] = field(default_factory=list)
+    """The refusals of values whose types are not known."""
 
 
 class _Generator(DuckDBGenerator):
@@ -67,17 +74,29 @@ class Writer:
         )
         self._nodes = list(root.dfs())
         self._places: dict[tuple[str, ...], Location] = {}
+        self.stages: dict[int, Stages] = {}
 
     def write(self) -> str:
+        note_traits(self._nodes, self.context.traits)
+        self.stages = plan_stages(self._nodes, self)
+        lifted = {part: stages for stages in self.stages.values() for part in stages.names}
         for node in self._children_first():
             self.apply(node)
+            if id(node) in lifted:
+                lifted[id(node)].lift(node)
         return self.text(self.root)
 
-    def apply(self, node: exp.Expr) -> None:
-        for rule in self.context.rules.get(type(node), ()):
+    def apply(self, node: exp.Expr, after: Rule | None = None) -> None:
+        rules = self.context.rules.get(type(node), ())
+        for rule in rules[rules.index(after) + 1 :] if after else rules:
             if (written := rule(node, self)) is not None:
                 self.put(node, written)
                 return
+
+    def rest(self, node: exp.Expr, after: Rule) -> str:
+        """What the later rules make of a node, for a rule that wraps them."""
+        self.apply(node, after)
+        return self.sql(node)
 
     def put(self, node: exp.Expr, sql: str | None) -> None:
         node.meta[_WRITTEN] = sql
@@ -90,7 +109,7 @@ class Writer:
             return str(node.meta[_WRITTEN])
         sql = self._generator.generate(node)
         for message in self._generator.unsupported_messages:
-            self.warn(node, f"{message.rstrip('.')}, so the local result may differ.")
+            self.refuse(node, "this", f"{message.rstrip('.')}.")
         return sql
 
     def sql(self, node: exp.Expr | None) -> str:
@@ -104,7 +123,8 @@ class Writer:
         kind = self.types.of(node)
         if node and kind == UNKNOWN:
             shown = node.sql("bigquery")[:60]
-            self.warn(node, f"the type of {shown} is not known, so the local result may differ. CAST it to its type.")
+            message = f"the local target cannot run {shown}, whose type is not known. CAST it to its type."
+            self.context.untyped.append(Problem(self.place(node), message))
         return kind
 
     def constant(self, node: exp.Expr | None) -> str | None:
@@ -123,6 +143,10 @@ class Writer:
     def aliases(self) -> set[str]:
         """Of every FROM item. Most names are none of these, and need no schema to be understood."""
         return {frame.alias.lower() for frame in self.types.scopes.frames.values()}
+
+    @cached_property
+    def item_aliases(self) -> set[str]:
+        return {node.alias.lower() for node in self._nodes if type(node) is exp.Alias}
 
     @cached_property
     def unnests(self) -> dict[int, exp.Unnest]:
@@ -148,18 +172,26 @@ class Writer:
             return self.context.text[start : end + 1].upper()
         return call.sql("bigquery").partition("(")[0]
 
-    def warn(self, node: exp.Expr, text: str) -> None:
-        self.context.warnings.add((self.place(node), text))
+    def reject(self, node: exp.Expr, message: str) -> NoReturn:
+        """For SQL that BigQuery rejects too."""
+        raise WarehouseError(message, self.place(node))
 
     def refuse(self, node: exp.Expr, what: str, advice: str = "") -> NoReturn:
         raise WarehouseError(f"the local target cannot run {what}. {advice}".rstrip(), self.place(node))
 
     def failing(self, node: exp.Expr, condition: str, message: str, value: str, shown: str | None = None) -> str:
         """`value`, or an error at the node's place for a row that meets the condition. `shown` ends its message."""
+        return checked(condition, self._placed(node, message), value, shown)
+
+    def refusing(self, node: exp.Expr, condition: str, what: str, value: str, shown: str | None = None) -> str:
+        """As `failing`, for a row that BigQuery would answer. So SAFE and IFERROR do not make a NULL of it."""
+        return refused(condition, self._placed(node, f"the local target cannot run {what}"), value, shown)
+
+    def _placed(self, node: exp.Expr, message: str) -> str:
         # DuckDB matches GROUP BY to SELECT by the expression, so two spellings of one must name the same place.
         leaves = node.find_all(exp.Column, exp.Literal)
         shape = (message, *(leaf.name.lower() for leaf in leaves))
-        return checked(condition, f"{self._places.setdefault(shape, self.place(node))}: {message}", value, shown)
+        return f"{self._places.setdefault(shape, self.place(node))}: {message}"
 
     def _returned(self, call: exp.Anonymous) -> Type | None:
         function = self.function(call)

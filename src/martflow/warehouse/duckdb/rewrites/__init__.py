@@ -5,10 +5,13 @@ Each module has its rows in docs/local-sql.md, and its cases in tests/cases/rewr
 
 from martflow.warehouse.duckdb.rewrites import (  # noqa: F401
     aggregates,
+    arguments,
     arithmetic,
     arrays,
+    binary,
     bits,
     casts,
+    comparisons,
     date_arithmetic,
     date_formats,
     date_parts,
@@ -17,6 +20,7 @@ from martflow.warehouse.duckdb.rewrites import (  # noqa: F401
     literals,
     names,
     normalization,
+    overflow,
     patterns,
     pivots,
     printf,

@@ -7,9 +7,13 @@ from functools import cached_property
 from sqlglot import exp
 
 from martflow.sql import types as t
+from martflow.warehouse.duckdb.decimals import DECIMALS, from_decimal_text
 from martflow.warehouse.duckdb.rewrites.arithmetic import quotient
+from martflow.warehouse.duckdb.rewrites.binary import as_bytes, as_letters
+from martflow.warehouse.duckdb.rewrites.comparisons import may_be_nan, without_nan
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.snippets import cast, using
+from martflow.warehouse.duckdb.traits import is_volatile
 from martflow.warehouse.duckdb.writer import Writer
 
 _WRAPPERS = (exp.Window, exp.IgnoreNulls, exp.RespectNulls)
@@ -42,22 +46,29 @@ class _Call:
             over = self.w.text(bare).removeprefix("f")
         return f"{name}({distinct}{value}{ordering}){kept}{over}"
 
+    def collected(self, skip_nulls: bool) -> str:
+        if skip_nulls and is_volatile(self.argument):  # FILTER would draw it again.
+            return f"nullif(list_filter({self.of('array_agg')}, lambda _each: _each IS NOT NULL), [])"
+        return self.of("array_agg", skip_nulls=skip_nulls)
+
     def limited(self, values: str) -> str:
         limit = self.modifiers.get(exp.Limit)
         return f"list_slice({values}, 1, {self.w.sql(limit.expression)})" if limit else f"({values})"
 
 
 def _array_agg(call: _Call) -> str:
-    return call.limited(call.of("array_agg", skip_nulls=exp.IgnoreNulls in call.modifiers))
+    return call.limited(call.collected(skip_nulls=exp.IgnoreNulls in call.modifiers))
 
 
 def _array_concat_agg(call: _Call) -> str:
-    return f"flatten({call.limited(call.of('array_agg', skip_nulls=True))})"
+    return f"flatten({call.limited(call.collected(skip_nulls=True))})"
 
 
 def _string_agg(call: _Call) -> str:
-    separator = call.w.sql(call.function.args.get("separator") or exp.Literal.string(","))
-    return f"list_aggregate({call.limited(call.of('array_agg', skip_nulls=True))}, 'string_agg', {separator})"
+    kind, given = call.w.type(call.argument), call.function.args.get("separator")
+    separator = as_letters(call.w.sql(given), kind) if given else "','"
+    values = as_letters(call.limited(call.collected(skip_nulls=True)), t.array_of(kind))
+    return as_bytes(f"list_aggregate({values}, 'string_agg', {separator})", kind)
 
 
 def _count_if(call: _Call) -> str:
@@ -75,32 +86,61 @@ def _is_pivoted(call: _Call) -> bool:
 
 
 def _sum(call: _Call) -> str | None:
-    """DuckDB adds integers up in 128 bits. It is asked for the type, which spares each SUM a schema."""
-    if _is_pivoted(call):
+    """DuckDB adds integers up in 128 bits, and floats up to infinity."""
+    kind = call.w.type(call.argument)
+    if kind not in (t.INT64, t.FLOAT64):
         return None
+    if _is_pivoted(call):
+        return cast(call.of("sum"), kind) if kind == t.INT64 else f"martflow_float_sum({call.of('array_agg')})"
     total = call.of("sum")
-    is_beyond = f"typeof({total}) = 'HUGEINT' AND {total} NOT BETWEEN {-(2**63)} AND {2**63 - 1}"
+    if kind == t.FLOAT64:
+        return call.w.failing(call.function, _overflows(total, call), "SUM overflows FLOAT64.", total)
+    is_beyond = f"{total} NOT BETWEEN {-(2**63)} AND {2**63 - 1}"
     return call.w.failing(call.function, is_beyond, "SUM overflows INT64. CAST its argument to NUMERIC.", total)
 
 
+def _overflows(result: str, call: _Call) -> str:
+    return f"NOT isfinite({result}) AND {call.of('bool_and', f'isfinite({call.value})')}"
+
+
 def _average(call: _Call) -> str | None:
-    kind = call.w.type(call.argument)
-    if kind == t.NUMERIC and _is_pivoted(call):
-        call.w.warn(call.function, "AVG of a NUMERIC in a PIVOT is computed locally with the precision of a FLOAT64.")
-        return cast(call.of("avg"), kind)
-    return quotient(call.of("sum"), call.of("count"), kind) if kind in (t.NUMERIC, t.BIGNUMERIC) else None
+    if (kind := call.w.type(call.argument)) == t.FLOAT64 and not _is_pivoted(call):
+        mean = call.of("avg")
+        return call.w.refusing(call.function, _overflows(mean, call), "an AVG whose sum overflows FLOAT64.", mean)
+    if kind not in DECIMALS:
+        return None
+    if _is_pivoted(call) and kind == t.BIGNUMERIC:
+        call.w.refuse(call.function, "AVG of BIGNUMERIC in a PIVOT", "CAST its argument to NUMERIC.")
+    if _is_pivoted(call) or is_volatile(call.argument):
+        mean = f"martflow_mean(CAST({call.of('array_agg')} AS VARCHAR[]), {DECIMALS[kind]})"
+        return from_decimal_text(mean, kind, call.function, call.w)
+    return quotient(call.of("sum"), call.of("count"), kind, call.function, call.w)
+
+
+def _minimum(call: _Call) -> str | None:
+    """NaN if any value is, as DuckDB's maximum is."""
+    return f"(-{call.of('max', f'-({call.value})')})" if may_be_nan(call.argument, call.w) else None
+
+
+def _ranked(node: exp.Expr, call: _Call) -> str:
+    w, function = call.w, call.function
+    return without_nan(w.sql(node), function, w.name(function), w) if may_be_nan(node, w) else w.sql(node)
 
 
 def _value_at_extreme(call: _Call) -> str | None:
     """MAX_BY takes the value of the extreme row even if it is NULL."""
+    key = _ranked(call.function.expression, call)
     name = "arg_max_null" if isinstance(call.function, exp.ArgMax) else "arg_min_null"
-    return f"({call.of(name, f'{call.value}, {call.w.sql(call.function.expression)}')})"
+    return f"({call.of(name, f'{call.value}, {key}')})"
 
 
 def _percentile(call: _Call) -> str:
     w, function = call.w, call.function
     kind, fraction = w.type(function), w.sql(function.expression)
+    call.value = _ranked(call.argument, call)
     if isinstance(function, exp.PercentileCont):
+        if kind == t.BIGNUMERIC:
+            w.refuse(function, "PERCENTILE_CONT of BIGNUMERIC", "CAST its arguments to NUMERIC.")
         if exp.RespectNulls in call.modifiers:
             w.refuse(function, "PERCENTILE_CONT with RESPECT NULLS")
         if kind != t.NUMERIC:
@@ -126,12 +166,13 @@ def _correlation(call: _Call) -> str:
 
 
 def _estimate(call: _Call) -> str:
+    """The exact value, which is one that BigQuery's estimate may take."""
     w, function = call.w, call.function
-    w.warn(function, f"{w.name(function)} is exact locally. BigQuery's estimate may differ.")
     if isinstance(function, exp.ApproxDistinct):
         return f"({call.of('count', f'DISTINCT {call.value}')})"
     count = w.sql(function.expression)
     if isinstance(function, exp.ApproxQuantiles):
+        call.value = _ranked(call.argument, call)
         values = call.of("array_agg", skip_nulls=exp.RespectNulls not in call.modifiers)
 
         def bounds(x: str, n: str) -> str:
@@ -152,6 +193,7 @@ _FUNCTIONS: dict[type[exp.Expr], Callable[[_Call], str | None]] = {
     exp.CountIf: _count_if,
     exp.Sum: _sum,
     exp.Avg: _average,
+    exp.Min: _minimum,
     **dict.fromkeys((exp.LogicalAnd, exp.LogicalOr), _logical),
     exp.Corr: _correlation,
     **dict.fromkeys((exp.ArgMax, exp.ArgMin), _value_at_extreme),
@@ -180,6 +222,15 @@ def aggregate(node: exp.Expr, w: Writer) -> str | None:
 def having_extreme(node: exp.HavingMax, w: Writer) -> None:
     if not isinstance(node.parent, exp.AnyValue):
         w.refuse(node, "HAVING MAX or HAVING MIN in an aggregate other than ANY_VALUE")
+    if may_be_nan(node.expression, w):
+        w.put(node.expression, without_nan(w.sql(node.expression), node, "HAVING MAX or HAVING MIN", w))
+
+
+@rule(exp.Lag, exp.Lead, first=True)
+def offset_of(node: exp.Expr, w: Writer) -> None:
+    if (offset := node.args.get("offset")) and not isinstance(offset, exp.Literal):
+        message = f"{w.name(node)} takes no offset that is negative or NULL."
+        w.put(offset, using(lambda x: w.failing(node, f"coalesce({x}, -1) < 0", message, x), w.sql(offset)))
 
 
 @rule(exp.Group, exp.Having)

@@ -3,6 +3,7 @@
 from sqlglot import exp
 
 from martflow.sql import types as t
+from martflow.warehouse.duckdb.decimals import DECIMALS, decimal_text, exactly, from_decimal_text
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.snippets import cast, isolated, using
 from martflow.warehouse.duckdb.writer import Writer
@@ -10,11 +11,12 @@ from martflow.warehouse.duckdb.writer import Writer
 _BY_ZERO = "division by zero. SAFE_DIVIDE gives NULL instead."
 
 
-def quotient(a: str, b: str, kind: t.Type) -> str:
+def quotient(a: str, b: str, kind: t.Type, node: exp.Expr, w: Writer) -> str:
     """NULL for a zero divisor. DuckDB divides decimals as floats, so NUMERIC goes through whole billionths."""
+    if kind == t.BIGNUMERIC:
+        return exactly("div", kind, node, w, a, b)
     if kind != t.NUMERIC:
-        value = f"({a} / nullif({b}, 0))"
-        return cast(value, kind) if kind == t.BIGNUMERIC else value
+        return f"({a} / nullif({b}, 0))"
 
     def rounded(x: str, y: str) -> str:
         return _numeric(f"sign({x}) * sign({y}) * ((abs({x}) * 2000000000 + abs({y})) // nullif(abs({y}) * 2, 0))")
@@ -33,28 +35,32 @@ def _billionths(value: str) -> str:
 def _product(a: str, b: str, node: exp.Expr, w: Writer) -> str:
     kind = w.types.of(node)
     if kind == t.BIGNUMERIC:
-        return cast(f"(CAST({a} AS DOUBLE) * {b})", kind)
+        return exactly("mul", kind, node, w, a, b)
     return cast(f"({a} * {b})", kind) if kind == t.NUMERIC else f"({a} * {b})"
-
-
-def _result_type(node: exp.Expr, w: Writer) -> t.Type:
-    kind = w.type(node)
-    if kind == t.BIGNUMERIC:
-        w.warn(node, "BIGNUMERIC is multiplied and divided locally with the precision of a FLOAT64.")
-    return kind
 
 
 @rule(exp.Div, exp.SafeDivide)
 def divide(node: exp.Expr, w: Writer) -> str:
-    kind, a, b = _result_type(node, w), w.sql(node.this), w.sql(node.expression)
-    if isinstance(node, exp.SafeDivide) or (node.expression.is_number and node.expression.to_py()):
-        return quotient(a, b, kind)
-    return using(lambda x, y: w.failing(node, f"{y} = 0 AND {x} IS NOT NULL", _BY_ZERO, quotient(x, y, kind)), a, b)
+    kind, a, b = w.type(node), w.sql(node.this), w.sql(node.expression)
+    is_safe, divisor = isinstance(node, exp.SafeDivide), node.expression
+    may_overflow = t.FLOAT64 in map(w.types.of, (node.this, divisor)) and kind == t.FLOAT64
+    if (is_safe and not may_overflow) or (divisor.is_number and abs(divisor.to_py()) >= 1):
+        return quotient(a, b, kind, node, w)
+
+    def body(x: str, y: str) -> str:
+        value = quotient(x, y, kind, node, w)
+        overflows = f"isinf({value}) AND isfinite({x})"
+        if is_safe:
+            return f"CASE WHEN {overflows} THEN NULL ELSE {value} END"
+        if may_overflow:
+            value = w.failing(node, overflows, "the result overflows FLOAT64.", value)
+        return w.failing(node, f"{y} = 0 AND {x} IS NOT NULL", _BY_ZERO, value)
+
+    return using(body, a, b)
 
 
 @rule(exp.IeeeDivide)
 def divide_as_floats(node: exp.IeeeDivide, w: Writer) -> str:
-    w.warn(node, "IEEE_DIVIDE can give NaN, which locally equals itself and is above every number.")
     return f"({cast(w.sql(node.this), t.FLOAT64)} / {cast(w.sql(node.expression), t.FLOAT64)})"
 
 
@@ -64,7 +70,9 @@ def divide_whole(node: exp.Expr, w: Writer) -> str:
 
     def body(a: str, b: str) -> str:
         value = f"({a} % {b})" if isinstance(node, exp.Mod) else f"({a} // {b})"
-        if kind == t.NUMERIC:
+        if kind == t.BIGNUMERIC:
+            value = exactly(node.key, kind, node, w, a, b)
+        elif kind == t.NUMERIC:
             x, y = _billionths(a), _billionths(b)
             value = cast(f"({x} // {y})", kind) if isinstance(node, exp.IntDiv) else _numeric(f"{x} % {y}")
         is_safe = node.expression.is_number and node.expression.to_py()
@@ -78,20 +86,20 @@ def multiply(node: exp.Mul, w: Writer) -> str | None:
     # A whole number adds no decimals, so no schema is needed.
     if node.this.is_int or node.expression.is_int or w.type(node) not in (t.NUMERIC, t.BIGNUMERIC):
         return None
-    _result_type(node, w)
     return _product(w.sql(node.this), w.sql(node.expression), node, w)
 
 
 @rule(exp.SafeAdd, exp.SafeSubtract, exp.SafeMultiply, exp.SafeNegate)
 def without_overflow(node: exp.Expr, w: Writer) -> str:
-    kind = _result_type(node, w)
+    kind = w.type(node)
 
     def body(a: str, b: str) -> str:
         forms = {"safeadd": f"{a} + {b}", "safesubtract": f"{a} - {b}", "safenegate": f"-{a}"}
         value = forms.get(node.key) or _product(a, b, node, w)
         if kind == t.FLOAT64:
             return f"CASE WHEN isinf({value}) AND isfinite({a}) AND isfinite({b}) THEN NULL ELSE {value} END"
-        return f"TRY({value})"
+        # A BIGNUMERIC that overflows here is far from overflowing on BigQuery.
+        return value if kind == t.BIGNUMERIC else f"TRY({value})"
 
     return isolated(body, cast(w.sql(node.this), kind), cast(w.sql(node.expression), kind))
 
@@ -101,6 +109,8 @@ def round_off(node: exp.Expr, w: Writer) -> str:
     kind, digits = w.type(node), node.args.get("decimals")
     is_even = w.constant(node.args.get("truncate")) == "ROUND_HALF_EVEN"
     value = cast(w.sql(node.this), kind)
+    if is_even and kind == t.BIGNUMERIC:
+        w.refuse(node, "ROUND_HALF_EVEN of BIGNUMERIC", "CAST it to NUMERIC.")
     if digits is None:
         return cast(f"{node.key}({value})", kind)
     if kind == t.FLOAT64 and digits.is_int and 0 < int(digits.to_py()) < 16:
@@ -131,7 +141,9 @@ def _cut_float(x: str, digits: int) -> str:
 
 @rule(exp.Sign)
 def sign(node: exp.Sign, w: Writer) -> str:
-    return cast(f"sign({w.sql(node.this)})", w.type(node))
+    if (kind := w.type(node)) == t.FLOAT64:
+        return using(lambda x: f"CASE WHEN isnan({x}) THEN {x} ELSE sign({x}) END", cast(w.sql(node.this), kind))
+    return cast(f"sign({w.sql(node.this)})", kind)
 
 
 @rule(
@@ -139,9 +151,14 @@ def sign(node: exp.Sign, w: Writer) -> str:
 )
 def within_domain(node: exp.Expr, w: Writer) -> str:
     """Where DuckDB gives NaN or infinity for finite arguments, BigQuery fails."""
-    kind, name = w.types.of(node), w.name(node)
-    if kind in (t.NUMERIC, t.BIGNUMERIC):
-        w.warn(node, f"{name} of a {kind.name} is computed locally with the precision of a FLOAT64.")
+    kind, name = w.type(node), w.name(node)
+    message = f"{name} is not defined for this value, or overflows."
+    given = [w.sql(each) for each in (node.this, node.expression) if each]
+
+    def exact(*operands: str) -> str:
+        text = decimal_text(node.key, kind, *operands)
+        is_given = " AND ".join(f"{each} IS NOT NULL" for each in operands)
+        return w.failing(node, f"{is_given} AND {text} IS NULL", message, from_decimal_text(text, kind, node, w))
 
     def body(*operands: str) -> str:
         value = f"{node.key}({', '.join(operands)})"
@@ -149,14 +166,21 @@ def within_domain(node: exp.Expr, w: Writer) -> str:
             base, x = operands
             value = f"log10({x})" if name == "LOG10" else f"(ln({x}) / ln({base}))"
         outside = " AND ".join([f"NOT isfinite({value})", *(f"isfinite({each})" for each in operands)])
-        return cast(w.failing(node, outside, f"{name} is not defined for this value, or overflows.", value), kind)
+        return cast(w.failing(node, outside, message, value), kind)
 
-    return using(body, *(cast(w.sql(each), t.FLOAT64) for each in (node.this, node.expression) if each))
+    return using(exact, *given) if kind in DECIMALS else using(body, *(cast(each, t.FLOAT64) for each in given))
 
 
 @rule(exp.RangeBucket)
 def range_bucket(node: exp.RangeBucket, w: Writer) -> str:
     def body(x: str, bounds: str) -> str:
-        return f"CASE WHEN {x} IS NOT NULL THEN len(list_filter({bounds}, lambda _each: _each <= {x})) END"
+        has_place = f"NOT isnan({x})" if w.type(node.this) == t.FLOAT64 else f"{x} IS NOT NULL"
+        return f"CASE WHEN {has_place} THEN len(list_filter({bounds}, lambda _each: _each <= {x})) END"
 
     return isolated(body, w.sql(node.this), w.sql(node.expression))
+
+
+@rule(exp.CosineDistance)
+def cosine_distance(node: exp.CosineDistance, w: Writer) -> str:
+    message = "COSINE_DISTANCE is not defined for a vector of zeros."
+    return using(lambda x: w.failing(node, f"isnan({x})", message, x), w.text(node))

@@ -16,6 +16,13 @@ _PRECEDENCE: dict[type[exp.Expr], int] = {
     exp.BitwiseLeftShift: 3,
     exp.BitwiseRightShift: 3,
 }
+_FORMS: dict[type[exp.Expr], str] = {
+    exp.BitwiseOr: "({} | {})",
+    exp.BitwiseXor: "xor({}, {})",
+    exp.BitwiseAnd: "({} & {})",
+    exp.BitwiseLeftShift: "({} << {})",
+    exp.BitwiseRightShift: "({} >> {})",
+}
 
 
 @rule(*_PRECEDENCE)
@@ -24,28 +31,49 @@ def operators(node: exp.Expr, w: Writer) -> str:
     chain = [node]
     while type(chain[0].this) in _PRECEDENCE:
         chain.insert(0, chain[0].this)
-    return _grouped(w.sql(chain[0].this), chain, w)
+    return _grouped(w.sql(chain[0].this), chain, t.BYTES if w.type(chain[0].this) == t.BYTES else t.INT64, w)
 
 
-def _grouped(first: str, chain: Sequence[exp.Expr], w: Writer) -> str:
+def _grouped(first: str, chain: Sequence[exp.Expr], kind: t.Type, w: Writer) -> str:
     if not chain:
-        return cast(first, t.INT64)
+        return cast(first, kind)
     at = min(reversed(range(len(chain))), key=lambda index: _PRECEDENCE[type(chain[index])])
     node = chain[at]
-    left, right = _grouped(first, chain[:at], w), _grouped(w.sql(node.expression), chain[at + 1 :], w)
-    if isinstance(node, exp.BitwiseXor):
-        return f"xor({left}, {right})"
-    if isinstance(node, exp.BitwiseAnd | exp.BitwiseOr):
-        return f"({left} {'&' if isinstance(node, exp.BitwiseAnd) else '|'} {right})"
+    is_shift = isinstance(node, exp.BitwiseLeftShift | exp.BitwiseRightShift)
+    left = _grouped(first, chain[:at], kind, w)
+    right = _grouped(w.sql(node.expression), chain[at + 1 :], t.INT64 if is_shift else kind, w)
+    form = _FORMS[type(node)]
 
     def shifted(x: str, by: str) -> str:
-        bits = f"CAST({x} AS BIT) {'<<' if isinstance(node, exp.BitwiseLeftShift) else '>>'}"
-        value = f"CAST({bits} CAST(CASE WHEN {by} > 64 THEN 64 ELSE {by} END AS INTEGER) AS BIGINT)"
+        size = f"8 * octet_length({x})" if kind == t.BYTES else "64"
+        value = _as_bits(form, x, f"CAST(CASE WHEN {by} > {size} THEN {size} ELSE {by} END AS INTEGER)", kind)
         return w.failing(node, f"{by} < 0", "bits cannot be shifted by a negative number.", value)
 
-    return using(shifted, left, right)
+    def paired(x: str, y: str) -> str:
+        message = "a bit operator takes BYTES of one length."
+        value = _as_bits(form, x, f"CAST({y} AS BIT)", kind, if_empty=y)
+        return w.failing(node, f"octet_length({x}) <> octet_length({y})", message, value)
+
+    if is_shift or kind == t.BYTES:
+        return using(shifted if is_shift else paired, left, right)
+    return form.format(left, right)
+
+
+def _as_bits(form: str, x: str, other: str, kind: t.Type, if_empty: str | None = None) -> str:
+    """DuckDB has no string of no bits."""
+    value = cast(form.format(f"CAST({x} AS BIT)", other), kind)
+    return f"CASE WHEN octet_length({x}) = 0 THEN {if_empty or x} ELSE {value} END" if kind == t.BYTES else value
+
+
+@rule(exp.BitwiseNot)
+def inverted(node: exp.BitwiseNot, w: Writer) -> str | None:
+    if w.type(node.this) != t.BYTES:
+        return None
+    return using(lambda x: _as_bits("(~{})", x, "", t.BYTES), w.sql(node.this))
 
 
 @rule(exp.BitwiseCount)
 def count_bits(node: exp.BitwiseCount, w: Writer) -> str:
+    if w.type(node.this) == t.BYTES:
+        return cast(f"bit_count(CAST({w.sql(node.this)} || unhex('00') AS BIT))", t.INT64)
     return cast(f"bit_count({cast(w.sql(node.this), t.INT64)})", t.INT64)

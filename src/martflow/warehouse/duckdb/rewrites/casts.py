@@ -5,6 +5,7 @@ from sqlglot import exp
 from martflow.sql import types as t
 from martflow.warehouse.duckdb.calendar_sql import to_civil
 from martflow.warehouse.duckdb.conversions import as_text, from_text
+from martflow.warehouse.duckdb.decimals import decimal_text, from_decimal_text
 from martflow.warehouse.duckdb.query_types import fits_itself
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.snippets import cast, isolated, member, packed, spelled, using
@@ -14,8 +15,6 @@ from martflow.warehouse.duckdb.writer import Writer
 @rule(exp.DataType)
 def type_name(node: exp.DataType, w: Writer) -> str | None:
     """INT and NUMERIC are narrower in DuckDB."""
-    if node.this == exp.DType.BIGDECIMAL:
-        w.warn(node, "BIGNUMERIC keeps 18 decimals locally, not 38.")
     kind = t.written_type(node)
     return None if "UNKNOWN" in spelled(kind) else spelled(kind)
 
@@ -34,12 +33,12 @@ def convert(node: exp.Cast, w: Writer) -> str | None:
     given = w.type(node.this)
     if t.INTERVAL in (given, target) and t.STRING in (given, target):
         w.refuse(node, "a cast between INTERVAL and STRING")
-    if target == t.FLOAT64 and (w.constant(node.this) or "").lower() == "nan":
-        w.warn(node, "NaN locally equals itself and is above every number.")
 
     def body(value: str) -> str:
         if given == t.STRING:
             return from_text(value, target, node, w, w.constant(node.this))
+        if (given, target) == (t.FLOAT64, t.BIGNUMERIC) and not given.literal:
+            return using(lambda x: _from_float(x, node, w), value)
         return converted(value, given, target)
 
     if target == t.NUMERIC and len(node.to.expressions) > 0:
@@ -48,6 +47,21 @@ def convert(node: exp.Cast, w: Writer) -> str | None:
     if isinstance(node, exp.TryCast):
         return isolated(lambda value: f"TRY({body(value)})", w.sql(node.this))
     return body(w.sql(node.this))
+
+
+def _from_float(x: str, node: exp.Expr, w: Writer) -> str:
+    value = from_decimal_text(decimal_text("value", t.BIGNUMERIC, f"martflow_exact_text({x})"), t.BIGNUMERIC, node, w)
+    return w.failing(node, f"NOT abs({x}) < 5.8e38", "a number that is no valid BIGNUMERIC: ", value, shown=x)
+
+
+@rule(exp.ParseNumeric, exp.ParseBignumeric)
+def parse_number(node: exp.Expr, w: Writer) -> str:
+    def body(text: str) -> str:
+        kind, number = w.types.of(node), f"martflow_parsed_number({text})"
+        value = from_text(number, kind, node, w)
+        return w.failing(node, f"{number} IS NULL", f"text that is no valid {kind.name}: ", value, shown=text)
+
+    return using(body, w.sql(node.this))
 
 
 def converted(value: str, given: t.Type, target: t.Type) -> str:
@@ -71,7 +85,7 @@ def converted(value: str, given: t.Type, target: t.Type) -> str:
     return cast(value, target)
 
 
-@rule(exp.Nullif, exp.Lag, exp.Lead)
+@rule(exp.Nullif, exp.Lag, exp.Lead, first=True)
 def widened(node: exp.Expr, w: Writer) -> None:
     """The result is of the type in which the two values meet. DuckDB gives that of the first."""
     other = node.args.get("default") or node.expression

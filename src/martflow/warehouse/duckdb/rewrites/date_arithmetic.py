@@ -41,6 +41,18 @@ def make_interval(node: exp.MakeInterval, w: Writer) -> str:
     return f"({' + '.join(['to_days(0)', *spans])})"
 
 
+@rule(exp.JustifyDays, exp.JustifyHours, exp.JustifyInterval)
+def justify(node: exp.Expr, w: Writer) -> str:
+    def parts(x: str) -> str:
+        micros = f"(hour({x}) * 60 + minute({x})) * 60000000 + microsecond({x})"
+        moves = f"{not isinstance(node, exp.JustifyDays)}, {not isinstance(node, exp.JustifyHours)}"
+        return f"martflow_justified(year({x}) * 12 + month({x}), day({x}), {micros}, {moves})"
+
+    return using(
+        lambda x: f"(to_months({x}[1]) + to_days({x}[2]) + to_microseconds({x}[3]))", using(parts, w.sql(node.this))
+    )
+
+
 @rule(exp.Interval)
 def interval(node: exp.Interval, w: Writer) -> str | None:
     if isinstance(node.unit, exp.IntervalSpan):
@@ -50,8 +62,6 @@ def interval(node: exp.Interval, w: Writer) -> str | None:
 
 @rule(exp.Add, exp.Sub)
 def days_added(node: exp.Add | exp.Sub, w: Writer) -> str | None:
-    if any(isinstance(side, exp.Literal | exp.Interval) and not side.is_string for side in node.iter_expressions()):
-        return None  # DuckDB agrees whatever the other side is, so no schema is needed.
     left, right = w.types.of(node.this), w.types.of(node.expression)
     a, b, sign = node.this, node.expression, "+" if isinstance(node, exp.Add) else "-"
     if left in t.TEMPORAL and right in t.TEMPORAL:
@@ -60,7 +70,9 @@ def days_added(node: exp.Add | exp.Sub, w: Writer) -> str | None:
         return f"to_microseconds(epoch_us({w.sql(a)}) - epoch_us({w.sql(b)}))"
     if (left, right) in ((t.DATE, t.INT64), (t.INT64, t.DATE)):
         day, count = (a, b) if left == t.DATE else (b, a)
-        return f"({w.sql(day)} {sign} CAST({w.sql(count)} AS INTEGER))"
+        return in_calendar(f"({w.sql(day)} {sign} CAST({w.sql(count)} AS INTEGER))", node, w)
+    if t.INTERVAL in (left, right) and w.types.of(node) in (t.DATETIME, t.TIMESTAMP):
+        return in_calendar(f"({w.sql(a)} {sign} {w.sql(b)})", node, w)
     return None
 
 
@@ -133,6 +145,14 @@ def bucket(node: exp.Anonymous, w: Writer) -> str | None:
     value, width, *origin = node.expressions
     kind = w.type(node)
     start = cast(w.sql(origin[0]) if origin else "'1950-01-01'", t.DATETIME)
-    if origin and width.text("unit").upper() in MONTHS:
-        w.warn(node, f"{w.name(node)} by months ignores the day and time of its origin locally.")
+    if origin and (months := MONTHS.get(width.text("unit").upper())):
+        size = f"({cast(w.sql(width.this), t.INT64)} * {months})"
+        return cast(using(_bucket_of_months, cast(w.sql(value), t.DATETIME), size, start), kind)
     return cast(f"time_bucket({w.sql(width)}, {cast(w.sql(value), t.DATETIME)}, {start})", kind)
+
+
+def _bucket_of_months(value: str, size: str, origin: str) -> str:
+    """DuckDB ignores the day and the time of the origin."""
+    months = f"CAST(floor(date_diff('month', {origin}, {value}) / {size}) * {size} AS INTEGER)"
+    start = f"({origin} + to_months({months}))"
+    return f"CASE WHEN {start} <= {value} THEN {start} ELSE {origin} + to_months({months} - {size}) END"

@@ -6,7 +6,8 @@ from sqlglot import exp
 from sqlglot.dialects.bigquery import BigQuery
 
 from martflow.sql import types as t
-from martflow.warehouse.duckdb.calendar_sql import offset_text, on_a_day, to_civil, to_instant, zone_of
+from martflow.sql.statements import WRITTEN
+from martflow.warehouse.duckdb.calendar_sql import NO_ZONE, offset_text, on_a_day, to_civil, to_instant, zone_of
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.snippets import cast, isolated, using
 from martflow.warehouse.duckdb.syntax import literal
@@ -57,6 +58,10 @@ _CAST_ELEMENTS = {
     "MI": "%M",
     "SS": "%S",
 }
+_READ_IN_CAST = {"MONTH": "%B", "MON": "%b"} | {
+    name: _CAST_ELEMENTS[name] for name in ("YYYY", "MM", "DD", "HH24", "MI", "SS")
+}
+_PUNCTUATION = " -./,;:"
 
 
 def _elements(node: exp.Expr, w: Writer) -> list[str]:
@@ -122,16 +127,24 @@ def cast_with_format(node: exp.Cast, w: Writer) -> str | None:
         _CAST_ELEMENTS.get(each.upper(), each)
         for each in re.findall(r"(?i)YYYY|YY|MM|DDD|DD|HH24|HH12|HH|MI|SS|.", pattern)
     ]
-    if kind not in t.TEMPORAL or any(len(each) == 1 and each not in " -./,;:" for each in elements):
+    if kind not in t.TEMPORAL or any(len(each) == 1 and each not in _PUNCTUATION for each in elements):
         w.refuse(node, "CAST with this FORMAT", "Use FORMAT_DATE, FORMAT_TIMESTAMP or FORMAT.")
     return _formatted(w.sql(node.this), kind, elements, None, node, w)
 
 
+def _elements_of_cast(model: str, kind: t.Type, node: exp.Expr, w: Writer) -> list[str]:
+    """A cast takes what its format leaves out from today's date, so the year and the month must be there."""
+    pieces = re.findall("|".join([*_READ_IN_CAST, "."]), model.upper())
+    is_dated = kind == t.TIME or ("YYYY" in pieces and bool({"MM", "MON", "MONTH"} & {*pieces}))
+    if not is_dated or any(each not in _READ_IN_CAST and each not in _PUNCTUATION for each in pieces):
+        w.refuse(node, "CAST with this FORMAT", "Use PARSE_DATE or one of its kin.")
+    return [_READ_IN_CAST.get(each, each) for each in pieces]
+
+
 @rule(exp.StrToDate, exp.ParseDatetime, exp.StrToTime, exp.ParseTime)
 def parse_time(node: exp.Expr, w: Writer) -> str:
-    kind, elements = w.types.of(node), _elements(node, w)
-    if kind == t.TIMESTAMP and node.meta_get("start") is None:  # No call: sqlglot made it of a CAST.
-        w.warn(node, "CAST with FORMAT reads any time as a TIMESTAMP locally. PARSE_TIME and its kin are exact.")
+    kind, model = w.types.of(node), node.meta_get(WRITTEN)
+    elements = _elements(node, w) if model is None else _elements_of_cast(model, kind, node, w)
     if elements == ["%s"]:
         return cast(f"make_timestamp(CAST({w.sql(node.this)} AS BIGINT) * 1000000)", kind)
     # What the text leaves out is taken from 1970, not from DuckDB's 1900.
@@ -141,12 +154,20 @@ def parse_time(node: exp.Expr, w: Writer) -> str:
         if element.startswith("%") and element not in _SHARED and element not in _READ_AS:
             w.refuse(node, f"{w.name(node)} with the format element {element}")
         patterns = [pattern + choice for pattern in patterns for choice in _READ_AS.get(element, [element])]
+    # With no %p, twelve o'clock is midnight. A leap second is the start of the next minute.
+    lacks_half = bool({"%I", "%l"} & set(elements)) and not {"%p", "%P"} & set(elements)
+    patterns = [f"{each} %p" for each in patterns] if lacks_half else patterns
+    leaping = [each.replace("%S", "60") for each in patterns if "%S" in each and "%f" not in each]
     has_zone = bool({"%z", "%Ez", "%Z"} & set(elements))
 
     def read(text: str, zone: str) -> str:
         dated = text if has_year else f"'1970 ' || {text}"
-        value = f"coalesce({', '.join(f'try_strptime({dated}, {literal(each)})' for each in patterns)})"
+        dated += " || ' AM'" if lacks_half else ""
+        attempts = [f"try_strptime({dated}, {literal(each)})" for each in patterns]
+        attempts += (f"try_strptime({dated}, {literal(each)}) + INTERVAL 1 MINUTE" for each in leaping)
+        value = f"coalesce({', '.join(attempts)})"
         unread = f"{text} IS NOT NULL AND NOT coalesce(year({value}) > 0 AND {text} NOT ILIKE 'epoch', false)"
+        unread += rf" OR regexp_matches({text}, '\b{NO_ZONE}\b')" if "%Z" in elements else ""
         value = w.failing(node, unread, "text that does not fit the format: ", value, shown=text)
         return to_instant(value, zone) if node.args.get("zone") and not has_zone else cast(value, kind)
 

@@ -7,7 +7,6 @@ from sqlglot import exp
 from martflow.sql import types as t
 from martflow.warehouse.duckdb.conversions import from_text
 from martflow.warehouse.duckdb.rewrites.registry import rule
-from martflow.warehouse.duckdb.snippets import cast
 from martflow.warehouse.duckdb.syntax import literal
 from martflow.warehouse.duckdb.writer import Writer
 
@@ -47,7 +46,7 @@ def typed_literal(node: exp.Literal, w: Writer) -> str | None:
         return None
     kind = w.types.expected(node)
     if kind in (t.NUMERIC, t.BIGNUMERIC):
-        return cast(literal(text), kind)
+        return from_text(literal(text), kind, node, w, text)
     return text if "e" in text.lower() else f"{text}e0"
 
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from sqlglot import exp
 
 from martflow.sql import types as t
-from martflow.sql.meanings import likeliest
+from martflow.sql.meanings import likeliest, meanings
 from martflow.sql.scopes import Frame
-from martflow.sql.syntax import is_grouping_key, star_of
+from martflow.sql.syntax import is_aggregate, is_grouping_key, star_of
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.rewrites.unnest import element_of, element_type
 from martflow.warehouse.duckdb.snippets import VALUE_COLUMN, packed
 from martflow.warehouse.duckdb.syntax import identifier
+from martflow.warehouse.duckdb.traits import is_volatile
 from martflow.warehouse.duckdb.writer import Writer
 
 
@@ -19,7 +20,17 @@ from martflow.warehouse.duckdb.writer import Writer
 def name(node: exp.Column, w: Writer) -> str | None:
     if node.is_star or node.arg_key in ("except_", "using"):
         return None
+    if node.parts[0].name.lower() in w.item_aliases and not any(meanings(node, node.parts, w.types)):
+        _reject_an_alias(node, w)
     return path(node, node.parts, w)
+
+
+def _reject_an_alias(node: exp.Column, w: Writer) -> None:
+    """DuckDB lets WHERE and the SELECT list itself use the list's aliases."""
+    name, select = node.parts[0].name, node.parent_select
+    if select and any(item.alias.lower() == name.lower() and item is not node.parent for item in select.expressions):
+        seeing = "BigQuery lets only GROUP BY, HAVING, QUALIFY and ORDER BY use an alias of the SELECT list"
+        w.reject(node, f"no column {name}. {seeing}.")
 
 
 def path(node: exp.Column, parts: Sequence[exp.Expr], w: Writer) -> str | None:
@@ -68,7 +79,7 @@ def _selected(node: exp.Column, item: exp.Expr, w: Writer) -> str | None:
     if is_whole and is_grouping_key(node) and select and not any(map(star_of, select.expressions[: item.index])):
         return str((item.index or 0) + 1)
     is_sort_key = isinstance(node.parent, exp.Ordered) and node.parent.parent and node.parent.parent.parent is select
-    if (is_whole and is_sort_key) or value.find(exp.Rand, exp.Uuid, exp.Query):
+    if (is_whole and is_sort_key) or is_volatile(value) or value.find(exp.Query):
         return None  # DuckDB too takes the alias for a sort key, and these must not be evaluated again.
     return w.sql(value)
 
@@ -85,6 +96,6 @@ def group_by_all(node: exp.Group, w: Writer) -> str | None:
 
 def _is_inferred_key(item: exp.Expr, w: Writer) -> bool:
     own = item.walk(prune=lambda each: isinstance(each, exp.Query))
-    if any(isinstance(each, exp.AggFunc | exp.Window) for each in own):
+    if any(is_aggregate(each) or isinstance(each, exp.Window) for each in own):
         return False
     return not all(map(w.types.is_variable, item.find_all(exp.Column)))

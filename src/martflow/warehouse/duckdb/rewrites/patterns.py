@@ -4,13 +4,16 @@ import re
 
 from sqlglot import exp
 
+from martflow.sql import types as t
 from martflow.warehouse.duckdb.rewrites.registry import rule
-from martflow.warehouse.duckdb.snippets import isolated, quantified, using
+from martflow.warehouse.duckdb.snippets import cast, isolated, quantified, using
 from martflow.warehouse.duckdb.syntax import literal
 from martflow.warehouse.duckdb.writer import Writer
 
 _NOT_A_GROUP = re.compile(r"\\Q.*?\\E|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]", re.DOTALL)
 _GROUP = re.compile(r"\((?!\?)|\(\?P?<\w")
+_MARK = "\ufdd0"  # Unicode keeps it out of all text.
+_ODD_SEARCH = "REGEXP_INSTR with an empty match, or with a capturing group in a pattern that is not a constant."
 
 
 @rule(exp.Like)
@@ -45,10 +48,7 @@ def extract(node: exp.Expr, w: Writer) -> str:
 
     def body(text: str, pattern: str, at: str, occurrence: str) -> str:
         rest = f"nullif(substring({text}, {at}), '')" if start else text
-        group = str(groups)
-        if groups is None:
-            bare = f"regexp_replace({pattern}, {literal(_NOT_A_GROUP.pattern)}, '', 'g')"
-            group = f"CAST(regexp_matches({bare}, '\\(([^?]|\\?P?<)') AS INTEGER)"
+        group = f"CAST({_has_a_group(pattern)} AS INTEGER)" if groups is None else str(groups)
         found = f"regexp_extract_all({rest}, {pattern}, {group})"
         if isinstance(node, exp.RegexpExtractAll):
             # DuckDB finds one more empty match, at the very end.
@@ -65,5 +65,39 @@ def extract(node: exp.Expr, w: Writer) -> str:
 
 
 @rule(exp.RegexpInstr)
-def find(node: exp.RegexpInstr, w: Writer) -> None:
-    w.warn(node, "REGEXP_INSTR is an approximation locally. It differs for a capturing group or an anchor.")
+def find(node: exp.RegexpInstr, w: Writer) -> str:
+    """DuckDB tells no positions, so each match gets a mark at both its ends."""
+    constant = w.constant(node.expression)
+    grouped = _around_its_group(constant, node, w) if constant else None
+    marked = rf"\1{_MARK}\2{_MARK}\3" if grouped else rf"{_MARK}\0{_MARK}"
+
+    def body(text: str, pattern: str, at: str, nth: str, end: str) -> str:
+        pieces = f"str_split(regexp_replace(substring({text}, {at}), {pattern}, '{marked}', 'g'), '{_MARK}')"
+        place = f"{at} + length(array_to_string({pieces}[: 2 * {nth} - 1 + {end}], ''))"
+        is_odd = f"list_contains({pieces}[2:-2:2], '')"
+        is_odd += f" OR {_has_a_group(pattern)}" if constant is None else ""
+        place = w.refusing(node, is_odd, _ODD_SEARCH, f"CASE WHEN len({pieces}) > 2 * {nth} THEN {place} ELSE 0 END")
+        value = f"CASE WHEN {pattern} = '' OR {at} > length({text}) THEN 0 ELSE {place} END"
+        value = f"CASE WHEN {text} || {pattern} || {at} || {nth} || {end} IS NOT NULL THEN {value} END"
+        message = "REGEXP_INSTR counts positions and occurrences from 1, and its last argument is 0 or 1."
+        return w.failing(node, f"{at} < 1 OR {nth} < 1 OR {end} NOT IN (0, 1)", message, cast(value, t.INT64))
+
+    defaults = {"position": "1", "occurrence": "1", "option": "0"}
+    options = (w.sql(node.args[key]) if node.args.get(key) else default for key, default in defaults.items())
+    return using(body, w.sql(node.this), literal(grouped) if grouped else w.sql(node.expression), *options)
+
+
+def _around_its_group(pattern: str, node: exp.Expr, w: Writer) -> str | None:
+    """The pattern as three groups, of which its own is the second. None if it has no group."""
+    masked = _NOT_A_GROUP.sub(lambda found: "x" * len(found[0]), pattern)
+    if not _GROUP.search(masked):
+        return None
+    if not (found := re.fullmatch(r"(\(\?\w+\))?([^()|]*)(\((?!\?)[^()]*\))(?![*+?{])([^()|]*)", masked)):
+        w.refuse(node, "REGEXP_INSTR with this capturing group", "Use one that is neither nested nor optional.")
+    before, group, after = (pattern[slice(*found.span(number))] for number in (2, 3, 4))
+    return f"{found[1] or ''}({before}){group}({after})"
+
+
+def _has_a_group(pattern: str) -> str:
+    bare = f"regexp_replace({pattern}, {literal(_NOT_A_GROUP.pattern)}, '', 'g')"
+    return f"regexp_matches({bare}, '\\(([^?]|\\?P?<)')"

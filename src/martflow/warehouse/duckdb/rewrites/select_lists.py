@@ -7,6 +7,7 @@ from sqlglot import exp
 from martflow.sql import types as t
 from martflow.sql.syntax import output_name, star_of
 from martflow.warehouse.duckdb.query_types import enclosing_set_operation
+from martflow.warehouse.duckdb.rewrites.comparisons import ordering
 from martflow.warehouse.duckdb.rewrites.names import path
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.rewrites.unnest import has_fields, hidden_names
@@ -21,6 +22,8 @@ _SEEING_ALIASES = ("group", "having", "qualify", "order")
 def select(node: exp.Select, w: Writer) -> str | None:
     kind, is_value = node.args.get("kind"), _is_expression(node)
     sort_keys = _sort_keys(node, w) if kind == "STRUCT" and is_value else []
+    if stages := w.stages.get(id(node)):
+        stages.set_replacements_aside()
     unnamed = 0
     for item in node.expressions:
         if star := star_of(item):
@@ -43,9 +46,9 @@ def select(node: exp.Select, w: Writer) -> str | None:
         elif not is_value:
             w.put(item, f"{w.text(item)} AS f{unnamed}_")
             unnamed += 1
-    if not kind:
+    if not kind and not stages:
         return None
-    plain = node.copy()
+    plain = stages.outer() if stages else node.copy()
     plain.set("kind", None)
     return _as_struct(node, plain, sort_keys, w) if kind == "STRUCT" and is_value else w.text(plain)
 
@@ -101,28 +104,26 @@ def _fields(struct: str, kind: t.Type, star: exp.Star | None, w: Writer) -> str:
     return ", ".join(f"{replaced.get(key.lower(), member(struct, key))} AS {identifier(key)}" for key in kept)
 
 
-def _sort_keys(node: exp.Select, w: Writer) -> list[str]:
+def _sort_keys(node: exp.Select, w: Writer) -> list[tuple[str, t.Type]]:
     order, keys = node.args.get("order"), []
     for key in (ordered.this for ordered in (order.expressions if order else ())):
         item = w.types.selected_as(key) if isinstance(key, exp.Column) and not key.table else None
         if key.is_int and 0 < int(key.to_py()) <= len(node.expressions):
             item = node.expressions[int(key.to_py()) - 1]
-        keys.append(w.sql(item.unalias() if item else key))
+        keys.append((w.sql(item.unalias() if item else key), w.types.of(item or key)))
     return keys
 
 
-def _as_struct(node: exp.Select, plain: exp.Select, sort_keys: Sequence[str], w: Writer) -> str:
+def _as_struct(node: exp.Select, plain: exp.Select, sort_keys: Sequence[tuple[str, t.Type]], w: Writer) -> str:
     """The plain query, packed by one around it. That one sorts again, since a subquery's order is not kept."""
     kind = w.types.of(enclosing_set_operation(node) or node)
     if kind.is_open:
         w.refuse(node, "SELECT AS STRUCT * over columns that are not known", "List them.")
     columns = [f"_column_{index}" for index in range(len(kind.keys) + len(sort_keys))]
     order = []
-    for index, key in enumerate(sort_keys):
+    for index, (key, its_type) in enumerate(sort_keys):
         plain.append("expressions", exp.var(key))
-        ordered = node.args["order"].expressions[index].copy()
-        ordered.set("this", exp.var(columns[len(kind.keys) + index]))
-        order.append(w.text(ordered))
+        order.append(ordering(columns[len(kind.keys) + index], its_type, node.args["order"].expressions[index]))
     row = packed(kind.keys, columns[: len(kind.keys)])
     sql = f"SELECT {row} FROM ({w.text(plain)}) AS _rows({', '.join(columns)})"
     return f"{sql} ORDER BY {', '.join(order)}" if order else sql

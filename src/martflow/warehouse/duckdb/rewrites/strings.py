@@ -1,4 +1,4 @@
-"""String functions at their edges: position 0, negative lengths, white space, NULL and BYTES."""
+"""String functions at their edges: position 0, negative lengths, white space and NULL."""
 
 from sqlglot import exp
 
@@ -12,11 +12,6 @@ from martflow.warehouse.duckdb.writer import Writer
 _WHITE_SPACE = r"[\t-\r\x{85}\p{Z}]+"
 
 
-def _refuse_bytes(node: exp.Expr, w: Writer) -> None:
-    if w.types.of(node.this) == t.BYTES:
-        w.refuse(node, f"{w.name(node)} of BYTES", "Convert them with TO_HEX or CAST first.")
-
-
 def _not_negative(node: exp.Expr, count: exp.Expr | None, sql: str, value: str, w: Writer) -> str:
     if count is None or (isinstance(count, exp.Literal) and count.is_number):
         return value
@@ -26,16 +21,13 @@ def _not_negative(node: exp.Expr, count: exp.Expr | None, sql: str, value: str, 
 @rule(exp.Substring)
 def substring(node: exp.Substring, w: Writer) -> str:
     start, length = node.args.get("start"), node.args.get("length")
-    is_bytes = w.types.of(node.this) == t.BYTES
 
     def body(text: str, at: str, count: str) -> str:
         if not (start and start.is_int and start.to_py() > 0):
-            size = f"octet_length({text})" if is_bytes else f"length({text})"
+            size = f"length({text})"
             at = f"CASE WHEN {at} = 0 OR {at} < -{size} THEN 1 WHEN {at} < 0 THEN {size} + {at} + 1 ELSE {at} END"
         at, count = cast(at, t.INT64), cast(count, t.INT64)
         value = f"substring({text}, {at}, {count})" if length else f"substring({text}, {at})"
-        if is_bytes:
-            value = f"unhex(substring(hex({text}), 2 * {at} - 1{f', 2 * {count}' if length else ''}))"
         return _not_negative(node, length, count, value, w)
 
     return using(body, w.sql(node.this), w.sql(start), w.sql(length))
@@ -43,8 +35,6 @@ def substring(node: exp.Substring, w: Writer) -> str:
 
 @rule(exp.Left, exp.Right, exp.Repeat, exp.Pad)
 def sized(node: exp.Expr, w: Writer) -> str:
-    if not isinstance(node, exp.Repeat):
-        _refuse_bytes(node, w)
     count, fill = node.args.get("times") or node.expression, node.args.get("fill_pattern")
 
     def body(text: str, n: str, pattern: str) -> str:
@@ -110,15 +100,17 @@ def position(node: exp.StrPosition, w: Writer) -> str | None:
 
 @rule(exp.Upper, exp.Lower)
 def change_case(node: exp.Expr, w: Writer) -> str:
-    """The letters that become two."""
-    letter, spelling = ("ß", "SS") if isinstance(node, exp.Upper) else ("İ", "i\u0307")
-    return f"{node.key}(replace({w.sql(node.this)}, '{letter}', '{spelling}'))"
+    """DuckDB maps one letter to one, whatever stands around it. That is right for ASCII."""
+
+    def body(x: str) -> str:
+        return f"CASE WHEN strlen({x}) = length({x}) THEN {node.key}({x}) ELSE martflow_{node.key}({x}) END"
+
+    return using(body, w.sql(node.this))
 
 
 @rule(exp.Reverse)
 def reverse(node: exp.Reverse, w: Writer) -> str:
     """By code point; DuckDB keeps an accent with its letter."""
-    _refuse_bytes(node, w)
     return f"array_to_string(list_reverse(str_split({w.sql(node.this)}, '')), '')"
 
 
@@ -144,7 +136,6 @@ def character(node: exp.Chr, w: Writer) -> str:
 
 @rule(exp.ToCodePoints)
 def to_code_points(node: exp.ToCodePoints, w: Writer) -> str:
-    _refuse_bytes(node, w)
     return f"list_transform(regexp_extract_all({w.sql(node.this)}, '(?s).'), lambda _c: CAST(unicode(_c) AS BIGINT))"
 
 
@@ -155,8 +146,19 @@ def from_code_points(node: exp.CodePointsToString, w: Writer) -> str:
 
 
 @rule(exp.Levenshtein)
-def edit_distance(node: exp.Levenshtein, w: Writer) -> None:
-    w.warn(node, "EDIT_DISTANCE counts bytes locally, so it differs for text that is not ASCII.")
+def edit_distance(node: exp.Levenshtein, w: Writer) -> str:
+    """DuckDB counts bytes."""
+    most = node.args.get("max_dist")
+
+    def body(x: str, y: str, limit: str) -> str:
+        is_ascii = f"strlen({x} || {y}) = length({x} || {y})"
+        value = f"CASE WHEN {is_ascii} THEN levenshtein({x}, {y}) ELSE martflow_edit_distance({x}, {y}) END"
+        if not most:
+            return value
+        value = f"CASE WHEN {x} || {y} || {limit} IS NOT NULL THEN least({value}, {limit}) END"
+        return w.failing(node, f"{limit} < 0", "max_distance cannot be negative.", value)
+
+    return using(body, w.sql(node.this), w.sql(node.expression), w.sql(most))
 
 
 @rule(exp.FromBase64)

@@ -9,6 +9,7 @@ from martflow.sql.signatures import FIXED, MEETING, TEMPORAL
 from martflow.sql.syntax import is_grouping_key
 from martflow.warehouse.duckdb.query_types import fits_itself
 from martflow.warehouse.duckdb.rewrites.casts import converted
+from martflow.warehouse.duckdb.rewrites.comparisons import compared, without_nan
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.snippets import isolated, member, packed, quantified, using
 from martflow.warehouse.duckdb.writer import Writer
@@ -51,7 +52,7 @@ def _is_scalar(node: exp.Expr) -> bool:
     return type(node) in _SCALARS and not isinstance(node, exp.Null)
 
 
-@rule(exp.If, exp.Case, exp.Coalesce, exp.Nullif, exp.Lag, exp.Lead, exp.NullSafeEQ, exp.NullSafeNEQ)
+@rule(exp.If, exp.Case, exp.Coalesce, exp.Nullif, exp.Lag, exp.Lead, exp.NullSafeEQ, exp.NullSafeNEQ, first=True)
 def branches(node: exp.Expr, w: Writer) -> None:
     keys = MEETING.get(type(node), ("this", "expression"))
     values = [each for each in node.iter_expressions() if each.arg_key in keys and not isinstance(each, exp.Null)]
@@ -87,11 +88,12 @@ def compare(node: exp.Expr, w: Writer) -> str | None:
 
         return isolated(among, w.sql(node.this), w.sql(array.expressions[0]))
     if rows := node.args.get("query"):
-        if len(right := w.types.of(rows).keys) != len(left.keys):
+        columns = [value for value, _ in _leaves("_row", w.types.of(rows))]
+        leaves = _leaves(w.sql(node.this), left)
+        fields = [without_nan(value, node, "IN", w) if its == t.FLOAT64 else value for value, its in leaves]
+        if len(columns) != len(fields):
             return None
-        columns = ", ".join(member("_row", key) for key in right)
-        fields = ", ".join(member(w.sql(node.this), key) for key in left.keys)
-        return f"(({fields}) IN (SELECT {columns} FROM {w.sql(rows)} AS _rows(_row)))"
+        return f"(({', '.join(fields)}) IN (SELECT {', '.join(columns)} FROM {w.sql(rows)} AS _rows(_row)))"
     others = node.expressions if isinstance(node, exp.In) else [node.expression]
     if not others or any(len(w.types.of(each).parts) != len(left.keys) for each in others):
         return None
@@ -123,9 +125,15 @@ def _differ_in_names(kinds: Iterable[t.Type]) -> bool:
     return len({tuple(names) for names in map(field_names, kinds) if names}) > 1
 
 
+def _leaves(value: str, kind: t.Type) -> list[tuple[str, t.Type]]:
+    if kind.name != "STRUCT":
+        return [(value, kind)]
+    return [leaf for key, part in zip(kind.keys, kind.parts, strict=True) for leaf in _leaves(member(value, key), part)]
+
+
 def _equal(x: str, left: t.Type, y: str, right: t.Type) -> str:
     if left.name != "STRUCT" or len(left.keys) != len(right.keys):
-        return f"{x} = {y}"
+        return compared(x, "=", y) if left == t.FLOAT64 else f"{x} = {y}"
     fields = zip(left.keys, left.parts, right.keys, right.parts, strict=True)
     return f"({' AND '.join(_equal(member(x, a), one, member(y, b), other) for a, one, b, other in fields)})"
 

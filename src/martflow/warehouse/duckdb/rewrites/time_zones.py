@@ -6,7 +6,7 @@ from martflow.sql import types as t
 from martflow.warehouse.duckdb.calendar_sql import MICROSECONDS, in_calendar, to_civil, to_instant, truncated, zone_of
 from martflow.warehouse.duckdb.conversions import as_text, from_text, timestamp_text
 from martflow.warehouse.duckdb.rewrites.registry import rule
-from martflow.warehouse.duckdb.snippets import cast
+from martflow.warehouse.duckdb.snippets import cast, using
 from martflow.warehouse.duckdb.writer import Writer
 
 
@@ -68,4 +68,23 @@ def to_unix(node: exp.Expr, w: Writer) -> str:
 
 @rule(exp.DateFromUnixDate)
 def from_unix_date(node: exp.DateFromUnixDate, w: Writer) -> str:
-    return f"(DATE '1970-01-01' + CAST({w.sql(node.this)} AS INTEGER))"
+    return in_calendar(f"(DATE '1970-01-01' + CAST({w.sql(node.this)} AS INTEGER))", node, w)
+
+
+@rule(exp.TimeFromParts, exp.TimestampFromParts)
+def from_parts(node: exp.Expr, w: Writer) -> str:
+    """The second 60 is the start of the next minute. DuckDB also takes the hour 24."""
+
+    def body(*parts: str) -> str:
+        *day, hour, minute, second = parts
+        start = f"make_timestamp({', '.join(day or ('1970', '1', '1'))}, {hour}, {minute}, 0)"
+        is_beyond = f"{hour} > 23 OR {second} NOT BETWEEN 0 AND 60"
+        return w.failing(node, is_beyond, "there is no such time of day.", f"({start} + to_seconds({second}))")
+
+    value = using(body, *(cast(w.sql(each), t.INT64) for each in node.iter_expressions()))
+    return cast(value, t.TIME) if isinstance(node, exp.TimeFromParts) else in_calendar(value, node, w)
+
+
+@rule(exp.DateFromParts)
+def date_from_parts(node: exp.DateFromParts, w: Writer) -> str:
+    return in_calendar(f"make_date({', '.join(map(w.sql, node.iter_expressions()))})", node, w)
