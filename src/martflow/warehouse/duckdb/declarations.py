@@ -1,25 +1,23 @@
-"""DECLARE and CREATE TEMP FUNCTION, as variables and macros of one DuckDB cursor."""
+"""DECLARE, as variables of one DuckDB cursor, and CREATE TEMP FUNCTION, as SQL that each call fills in."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from hashlib import sha256
 
 from sqlglot import exp
 
 from martflow.sql.types import UNKNOWN, Type, written_type
-from martflow.warehouse.duckdb.snippets import cast
+from martflow.warehouse.duckdb.snippets import cast, placeholder
 from martflow.warehouse.duckdb.syntax import identifier, literal
 from martflow.warehouse.duckdb.traits import Traits, own_traits
 from martflow.warehouse.duckdb.writer import Context, Value, Writer
 
 
 class Declarations:
-    def __init__(self, context: Context, statements: Sequence[exp.Expr], macro_schema: str | None) -> None:
-        self._context, self._macro_schema = context, macro_schema
+    def __init__(self, context: Context, statements: Sequence[exp.Expr]) -> None:
+        self._context = context
         self.variables: dict[str, Value] = {}
         self.setup: list[str] = []
-        """Grows as the query is written: a function is defined when it is first called."""
         for statement in statements:
             if isinstance(statement, exp.Declare):
                 for item in statement.expressions:
@@ -48,21 +46,14 @@ class Declarations:
         declared = [written_type(each.args.get("kind")) for each in parameters]
 
         @cache
-        def macro(types: tuple[Type, ...]) -> Value:
-            """One for each list of types that ANY TYPE stands for, since the rules depend on them."""
-            # Names of our own keep arguments apart from columns, and the macro from built-in functions.
-            names = [f"_argument_{index}" for index in range(len(parameters))]
+        def written(types: tuple[Type, ...]) -> Value:
+            """Once for each list of types that ANY TYPE stands for, since the rules depend on them."""
             arguments = {
-                each.name.lower(): Value(cast(own, fixed), kind)
-                for each, own, fixed, kind in zip(parameters, names, declared, types, strict=True)
+                each.name.lower(): Value(cast(placeholder(number), fixed), kind)
+                for number, (each, fixed, kind) in enumerate(zip(parameters, declared, types, strict=True))
             }
             body = _written(context, statement.expression, returns.this if returns else None, arguments)
-            definition = f"({', '.join(names)}) AS {body.sql}"
-            own, lifetime = f"_function_{len(self.setup)}", "TEMP "
-            if self._macro_schema:
-                own, lifetime = f"{self._macro_schema}._function_{sha256(definition.encode()).hexdigest()[:16]}", ""
-            self.setup.append(f"CREATE OR REPLACE {lifetime}MACRO {own}{definition}")
-            return Value(own, body.type, takes=types)
+            return Value(body.sql, body.type, takes=types)
 
         def define(given: Sequence[Type]) -> Value:
             writer = Writer(context, statement.this, {})
@@ -72,7 +63,7 @@ class Declarations:
                 writer.refuse(statement.this, f"{name}, which is written in {written_in}", advice)
             if len(given) != len(parameters):
                 writer.refuse(statement.this, f"{name} with {len(given)} arguments", f"It takes {len(parameters)}.")
-            return macro(tuple(new if old == UNKNOWN else old for old, new in zip(declared, given, strict=True)))
+            return written(tuple(new if old == UNKNOWN else old for old, new in zip(declared, given, strict=True)))
 
         return define
 

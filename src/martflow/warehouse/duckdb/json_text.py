@@ -13,7 +13,7 @@ _STEP = {
 }
 """By whether the path is one of JSON_EXTRACT and its kin."""
 _TOKEN = re.compile(
-    r"""\s*("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null|[][{}:,])""",
+    r"""\s*("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|-?(?:0|[1-9]\d*+)(?:\.\d+)?+(?:[eE][+-]?\d+)?+(?![.eE])|true|false|null|[][{}:,])""",
     re.ASCII,
 )
 _NEEDS_QUOTES = re.compile(r'[."]')

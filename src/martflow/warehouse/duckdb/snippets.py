@@ -12,6 +12,7 @@ VALUE_COLUMN = '"_value"'
 
 _CONSTANT = re.compile(r"\(?-?[\d.]+(e-?\d+)?\)?|NULL|'[^']*'|CAST\(('[^']*'|[\d.]+) AS [\w (),]+\)")
 _NAME = re.compile(r"""_bound\['v\d+'\]|("[^"]*"|\w+)(\.("[^"]*"|\w+))*""")
+_PLACEHOLDER = re.compile(r"""'[^']*'|"[^"]*"|\b_argument_(\d+)""")
 _FAILURE = re.compile(
     r"(?:convert string|Unknown TimeZone) ['\"]martflow: (.*)(?:['\"] to BOOL|'! Candidate)", re.DOTALL
 )
@@ -39,6 +40,15 @@ def isolated(body: Callable[..., str], *operands: str) -> str:
         return body(*operands)
     row = ", ".join(f"'{name}': {value}" for name, value in bound.items())
     return f"list_transform([{{{row}}}], lambda _bound: {body(*names)})[1]"
+
+
+def placeholder(number: int) -> str:
+    """For an argument, in the SQL of a function."""
+    return f"_argument_{number}"
+
+
+def filled_in(function: str, *arguments: str) -> str:
+    return _PLACEHOLDER.sub(lambda found: arguments[int(found[1])] if found[1] else found[0], function)
 
 
 def checked(condition: str, message: str, value: str, shown: str | None = None) -> str:

@@ -59,8 +59,7 @@ class Translation:
             raise WarehouseError.of(self.refusal)
 
 
-def translate(query: Query, default_project: str, catalog: Catalog, macro_schema: str | None = None) -> Translation:
-    """Without `macro_schema`, its functions become temporary macros."""
+def translate(query: Query, default_project: str, catalog: Catalog) -> Translation:
     try:
         analysed = query.analysed or analyse(query.sql, query.path, default_project, query.parameters)
         if analysed.script.first_pipe:
@@ -73,12 +72,12 @@ def translate(query: Query, default_project: str, catalog: Catalog, macro_schema
     except InvalidFileError as error:
         raise WarehouseError.of(*error.problems) from None
     try:
-        return _translate(analysed, query, catalog, macro_schema)
+        return _translate(analysed, query, catalog)
     except (SqlglotError, RecursionError) as error:
         raise WarehouseError(f"the local target cannot run this SQL: {error}", Location(query.path)) from None
 
 
-def _translate(analysed: AnalysedSql, query: Query, catalog: Catalog, macro_schema: str | None) -> Translation:
+def _translate(analysed: AnalysedSql, query: Query, catalog: Catalog) -> Translation:
     tables = {name: catalog.resolve(name) for name in analysed.reads if not name.is_metadata}
     if missing := sorted((analysed.reads[name], name) for name, found in tables.items() if not found):
         raise MissingTableError.of(*(Problem(at, catalog.explain_missing(name)) for at, name in missing))
@@ -101,7 +100,7 @@ def _translate(analysed: AnalysedSql, query: Query, catalog: Catalog, macro_sche
         return columns_of(names.get((node.catalog, node.db, node.name)))
 
     context = Context(query.path, query.sql, stored, RULES, is_own=query.is_own)
-    declarations = Declarations(context, analysed.script.declarations, macro_schema)
+    declarations = Declarations(context, analysed.script.declarations)
     writer = Writer(context, analysed.script.query, declarations.variables)
     select = as_result(writer.write(), writer)
     return Translation(tuple(declarations.setup), select, next(iter(context.untyped), None), why_not_storable(writer))

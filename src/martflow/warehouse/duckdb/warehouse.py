@@ -6,7 +6,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, ClassVar
@@ -30,7 +30,6 @@ from martflow.warehouse.duckdb.failures import explain_failure
 from martflow.warehouse.duckdb.increments import apply_increment, change_ledger, ensure_ledger
 from martflow.warehouse.duckdb.inlining import with_functions
 from martflow.warehouse.duckdb.syntax import (
-    catalog_of,
     column_list,
     column_type,
     field_of,
@@ -68,7 +67,6 @@ class DuckDBWarehouse:
         self.database = Database(folder, project.settings.project)
         self._data = DataFolder(project, self.database)
         self._locks: dict[TableName, threading.Lock] = {}
-        self._macro_lock = threading.Lock()
         self._columns: dict[TableName, tuple[str, tuple[Field, ...]]] = {}
         """Of tables with a version, which each of their readers asks for."""
         self._swept: set[TableName] = set()
@@ -289,15 +287,12 @@ class DuckDBWarehouse:
     def _prepared(self, query: Query, stop: Stop, stored_as: Entry | None = None) -> Iterator[tuple[Cursor, str]]:
         """A cursor on which the query's declarations stand, and the query itself in DuckDB's SQL."""
         query, project = with_functions(query, self._project, self.placement), self._project.settings.project
-        # A view outlasts its cursor, so the macros that it calls must too.
-        home = f"{identifier(catalog_of(project))}.main" if stored_as and stored_as.kind == "VIEW" else None
-        translation = translate(query, project, _Catalog(self, self._data, stop), home)
+        translation = translate(query, project, _Catalog(self, self._data, stop))
         if stored_as and translation.unstorable:
             raise WarehouseError.of(translation.unstorable)
         with self.database.cursor(stop) as cursor:
             try:
-                with self._macro_lock if home else nullcontext():
-                    translation.prepare(cursor)
+                translation.prepare(cursor)
                 yield cursor, translation.select
             except duckdb.Error as error:
                 stop.check()

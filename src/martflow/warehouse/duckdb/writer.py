@@ -27,7 +27,7 @@ _OPERANDS = (exp.Column, exp.Literal, exp.RawString, exp.Null, exp.Boolean, exp.
 
 @dataclass(frozen=True)
 class Value:
-    """A variable, or an argument of a function."""
+    """A variable, a function, or an argument of one."""
 
     sql: str
     type: Type
@@ -46,7 +46,7 @@ class Context:
     stored: Callable[[exp.Table], Type]
     rules: Mapping[type[exp.Expr], Sequence[Rule]]
     functions: dict[str, Callable[[Sequence[Type]], Value]] = field(default_factory=dict)
-    """For each temporary function, the macro that takes arguments of the given types."""
+    """For each temporary function, its SQL for arguments of the given types."""
     traits: dict[str, Traits] = field(default_factory=dict)
     """Of each temporary function."""
     is_own: bool = False
@@ -199,10 +199,8 @@ class Writer:
 
     def _children_first(self) -> list[exp.Expr]:
         """Left to right too, which puts a SELECT list before the clauses that name its items."""
-        ordered: list[exp.Expr] = []
-        open_nodes: list[exp.Expr] = []
-        for node in self._nodes:
-            while open_nodes and open_nodes[-1] is not node.parent:
-                ordered.append(open_nodes.pop())
-            open_nodes.append(node)
-        return ordered + open_nodes[::-1]
+        ordered, pending = [], [self.root]
+        while pending:
+            ordered.append(pending.pop())
+            pending += ordered[-1].iter_expressions()
+        return ordered[::-1]

@@ -1,13 +1,14 @@
-"""An argument is worked out once, and where its call stands. DuckDB pastes it into a macro, as sqlglot does."""
+"""An argument is worked out once, and where its call stands. Pasted into a function's SQL, it would be neither."""
 
 from collections.abc import Callable
+from functools import partial
 
 from sqlglot import exp
 
 from martflow.sql.syntax import is_aggregate
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.rewrites.structs import by_position
-from martflow.warehouse.duckdb.snippets import is_constant, isolated
+from martflow.warehouse.duckdb.snippets import filled_in, is_constant, isolated
 from martflow.warehouse.duckdb.traits import Traits, is_volatile, own_traits
 from martflow.warehouse.duckdb.writer import Writer
 
@@ -40,15 +41,10 @@ def with_bound_arguments(function: exp.Expr, w: Writer, write: Callable[[], str]
     return isolated(body, *map(w.sql, arguments))
 
 
-@rule(exp.Anonymous, *(kind for kind in exp.ALL_FUNCTIONS if not issubclass(kind, _LEFT_ALONE)), first=True)
+@rule(*(kind for kind in exp.ALL_FUNCTIONS if not issubclass(kind, _LEFT_ALONE)), first=True)
 def drawn_once(node: exp.Expr, w: Writer) -> str | None:
-    if not any(map(is_volatile, node.iter_expressions())) or isinstance(node.parent, exp.Window):
+    if not any(map(is_volatile, node.iter_expressions())):
         return None
-    if isinstance(node, exp.Anonymous):
-        if is_aggregate(node):
-            w.refuse(node, "RAND() as an argument of an aggregate function of your own", "Make it a column first.")
-        if not w.function(node) or Traits.QUERIES in own_traits(node, w.context.traits):
-            return None
     return with_bound_arguments(node, w, lambda: w.rest(node, drawn_once))
 
 
@@ -64,18 +60,28 @@ def chosen_once(node: exp.Case, w: Writer) -> str | None:
 
 @rule(exp.Anonymous)
 def call(node: exp.Anonymous, w: Writer) -> str | None:
-    if not (macro := w.function(node)):
+    if not (function := w.function(node)):
         return None
-    if is_aggregate(node) and isinstance(node.parent, exp.Window) and node.arg_key == "this":
-        w.refuse(node, f"{node.name} with OVER", "Use built-in functions.")
-    given = [by_position(each, kind, w) for each, kind in zip(node.expressions, macro.takes, strict=True)]
-    bound = {at: value for at, value in enumerate(given) if not is_constant(value)}
-    if not bound or is_aggregate(node) or Traits.QUERIES not in own_traits(node, w.context.traits):
-        return f"{macro.sql}({', '.join(given)})"
-    # Pasted into the function's query, a name could mean a column of that query.
+    given = [by_position(each, kind, w) for each, kind in zip(node.expressions, function.takes, strict=True)]
+    called, is_drawn = partial(filled_in, function.sql), any(map(is_volatile, node.expressions))
+    if is_aggregate(node):
+        if is_drawn or (isinstance(node.parent, exp.Window) and node.arg_key == "this"):
+            w.refuse(node, f"{node.name} with OVER, or with RAND() as an argument", "Use built-in functions.")
+        return called(*given)
+    if Traits.QUERIES in own_traits(node, w.context.traits):
+        return _in_a_query(called, given)
+    # Pasted, a call within a call would multiply at each level.
+    is_nested = any(map(w.function, (inner for each in node.expressions for inner in each.find_all(exp.Anonymous))))
+    return isolated(called, *given) if is_drawn or is_nested else called(*given)
+
+
+def _in_a_query(called: Callable[..., str], given: list[str]) -> str:
+    """Pasted into the function's query, a name could mean a column of that query."""
+    if not (bound := {at: value for at, value in enumerate(given) if not is_constant(value)}):
+        return called(*given)
     names = (f"_given._given_{at}" if at in bound else value for at, value in enumerate(given))
     row = ", ".join(f"{value} AS _given_{at}" for at, value in bound.items())
-    return f"(SELECT {macro.sql}({', '.join(names)}) FROM (SELECT {row}) AS _given)"
+    return f"(SELECT {called(*names)} FROM (SELECT {row}) AS _given)"
 
 
 @rule(exp.Column, first=True)

@@ -155,4 +155,8 @@ def _bucket_of_months(value: str, size: str, origin: str) -> str:
     """DuckDB ignores the day and the time of the origin."""
     months = f"CAST(floor(date_diff('month', {origin}, {value}) / {size}) * {size} AS INTEGER)"
     start = f"({origin} + to_months({months}))"
-    return f"CASE WHEN {start} <= {value} THEN {start} ELSE {origin} + to_months({months} - {size}) END"
+    # The last days of two months count as the same day, so that only their times are compared.
+    are_last = " AND ".join(f"last_day({each}) = CAST({each} AS DATE)" for each in (value, origin))
+    is_earlier = f"{are_last} AND last_day({start}) = last_day({value}) AND {value}::TIME < {origin}::TIME"
+    earlier = f"{origin} + to_months({months} - {size})"
+    return f"CASE WHEN {value} < {start} OR ({is_earlier}) THEN {earlier} ELSE {start} END"

@@ -162,6 +162,8 @@ def parse_time(node: exp.Expr, w: Writer) -> str:
 
     def read(text: str, zone: str) -> str:
         dated = text if has_year else f"'1970 ' || {text}"
+        if any(each.endswith("S") and each.startswith("%E") for each in elements):
+            dated = rf"regexp_replace({dated}, '(\.\d{{6}})\d+', '\1')"  # DuckDB reads no more decimals.
         dated += " || ' AM'" if lacks_half else ""
         attempts = [f"try_strptime({dated}, {literal(each)})" for each in patterns]
         attempts += (f"try_strptime({dated}, {literal(each)}) + INTERVAL 1 MINUTE" for each in leaping)

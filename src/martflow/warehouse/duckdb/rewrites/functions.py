@@ -9,7 +9,8 @@ from martflow.warehouse.duckdb.built_ins import BUILT_INS
 from martflow.warehouse.duckdb.rewrites.arguments import with_bound_arguments
 from martflow.warehouse.duckdb.rewrites.registry import rule
 from martflow.warehouse.duckdb.rewrites.structs import fitted
-from martflow.warehouse.duckdb.traits import Traits, own_traits, traits_of
+from martflow.warehouse.duckdb.snippets import using
+from martflow.warehouse.duckdb.traits import Traits, is_volatile, own_traits, traits_of
 from martflow.warehouse.duckdb.writer import Writer
 
 _ON_BIGQUERY = "Build this mart on BigQuery."
@@ -55,7 +56,8 @@ def on_error(node: exp.Anonymous, w: Writer) -> str | None:
         w.refuse(node, f"{name} around an aggregate or a subquery", "Use SAFE_DIVIDE or SAFE_CAST.")
     if "TRY" in form and traits_of(tried):
         w.refuse(node, f"{name} around ERROR or RAND", _ON_BIGQUERY)
-    return form.format(*(fitted(each, w) or w.sql(each) for each in node.expressions))
+    given = [fitted(each, w) or w.sql(each) for each in node.expressions]
+    return using(form.format, *given) if is_volatile(node) and name == "NULLIFZERO" else form.format(*given)
 
 
 @rule(exp.Table)
