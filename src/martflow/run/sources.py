@@ -1,6 +1,7 @@
 """Waits for a source, by its `ready` rule or else for the day that its readers ask for."""
 
 import time
+from dataclasses import replace
 from datetime import date, timedelta
 
 from martflow.planning.outcomes import Outcome, Status
@@ -31,7 +32,7 @@ def await_source(work: Work, turn: Turn | None, may_wait: bool) -> Outcome:
             return work.ended(Status.SUCCEEDED, f"ready: {result.seen}")
         if last or turn is None:
             prefix = f"not ready after waiting {format_duration(wait)}. Last seen: " if wait else ""
-            return work.ended(Status.FAILED, prefix + result.seen)
+            return replace(work.ended(Status.FAILED, prefix + result.seen), quotes=result.quotes)
         if result.seen != reported:
             reported = result.seen
             work.logger.info("%s: waiting up to %s; %s", work.label, format_duration(wait), reported)
@@ -48,7 +49,7 @@ def _has_its_day(work: Work) -> ProbeResult | None:
         if found is None or day <= _REGULAR_DAYS:
             continue
         dated = f"{watch.column} dated {date.fromordinal(day)} or later"
-        if found[0].digest(day, NEVER).rows:
+        if found[0].rows(day, NEVER):
             result = ProbeResult(True, f"it has a row with {dated}.")
         elif _has_come_daily(found[0], day):
             advice = "If it can have days without rows, give it `ready: exists` in sql/_sources.yml."
@@ -58,4 +59,4 @@ def _has_its_day(work: Work) -> ProbeResult | None:
 
 def _has_come_daily(days: Days, day: int) -> bool:
     before = range(max(days.oldest, day - _REGULAR_DAYS), day)
-    return bool(before) and all(days.digest(each, each).rows for each in before)
+    return bool(before) and all(days.rows(each, each) for each in before)

@@ -25,7 +25,7 @@ from martflow.sql.names import TableName
 from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.column_change import one_by_one
 from martflow.warehouse.duckdb.data_folder import DataFolder
-from martflow.warehouse.duckdb.database import WAREHOUSES_FOLDER, Cursor, Database, Entry, database_of
+from martflow.warehouse.duckdb.database import WAREHOUSES_FOLDER, Cursor, Database, Entry, database_of, with_its_quote
 from martflow.warehouse.duckdb.failures import explain_failure
 from martflow.warehouse.duckdb.increments import apply_increment, change_ledger, ensure_ledger
 from martflow.warehouse.duckdb.inlining import with_functions
@@ -145,6 +145,9 @@ class DuckDBWarehouse:
         lacking = (None,) * (len(fields) - len(rows[0])) if rows else ()
         return [row + lacking for row in rows] if lacking else rows
 
+    def has_row_policies(self, name: TableName, stop: Stop) -> bool:
+        return False
+
     def explain_missing(self, name: TableName) -> str:
         label = self._project.label
         if mart := self._project.marts.get(str(name)):
@@ -235,6 +238,8 @@ class DuckDBWarehouse:
             entry = Entry(name, "TABLE", stamp=stamp, partition_by=original.partition_by)
             self.database.create(cursor, entry, f"SELECT * FROM {qualified(source)}")
 
+    copy = clone
+
     def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         for entry in self.database.entries(name.project, name.dataset):
             if (kept := Kept.named(entry.name.table)) and kept.has_expired:
@@ -296,7 +301,7 @@ class DuckDBWarehouse:
                 yield cursor, translation.select
             except duckdb.Error as error:
                 stop.check()
-                raise explain_failure(error, query, translation.select) from None
+                raise with_its_quote(explain_failure(error, query, translation.select), error) from None
 
 
 @dataclass(frozen=True)
