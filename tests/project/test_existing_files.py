@@ -32,6 +32,16 @@ def test_other_names_for_the_date_and_constants_keep_their_meaning(bench):
     [
         ({"m.sql": "SELECT\n @ds"}, "m.sql:2:2: unknown parameter @ds. martflow sets only @run_date. Give it a value"),
         ({"m.yml": "parameters: {n: [1, a]}"}, "m.yml:1:14: n: give a number"),
+        (
+            {"m.yml": "parameters: {code: 010, release: 1.10}"},
+            'm.yml:1:14: 010 could be a code or a number. If it is text, write "010"',
+        ),
+        ({"_defaults.yml": "parameters:\n  phones: [1, +81]"}, "_defaults.yml:2:15: +81 could be a code"),
+        ({"m.yml": "parameters: {lot: 12e3}"}, "12e3 could be a code"),
+        ({"m.yml": "table: 007"}, "007 could be a code"),
+        ({"m.yml": "materialized: view"}, "unknown key 'materialized'. That is dbt's. Write `mode`: table, view"),
+        ({"_defaults.yml": "+schema: x"}, "That is dbt's. Write `dataset`."),
+        ({"m.yml": "columns: {n: {data_type: INT64}}"}, "That is dbt's. Write `type`."),
         ({"m.yml": "parameters: {n: null}"}, "m.yml:1:14: n: give a number"),
         ({"m.yml": "parameters: {run_date: 1}"}, "is the date of the run"),
         (

@@ -31,6 +31,21 @@ def test_parse_function_call_lets_a_temporary_function_take_a_known_name():
     assert parse_script("CREATE TEMP FUNCTION nvl(a INT64) AS (a); SELECT nvl(1)", "m.sql").query.find(exp.Anonymous)
 
 
+def test_tokens_give_the_type_and_the_format_of_a_cast():
+    (cast,) = parse_script("SELECT CAST('1' AS TIME FORMAT 'HH24')", "m.sql").query.expressions
+    assert isinstance(cast, exp.ParseTime)
+    assert cast.meta[statements.WRITTEN] == "HH24"
+
+
+def test_without_its_own_parser_json_object_keeps_its_columns():
+    assert len(traced("SELECT JSON_OBJECT(key, value) AS j FROM d.t").problems) == 2
+
+
+def test_to_json_path_keeps_a_path_as_it_was_written():
+    (value,) = parse_script("SELECT JSON_VALUE('{}', 'a.0')", "m.sql").query.expressions
+    assert value.expression.meta[statements.WRITTEN] == "a.0"
+
+
 def test_parse_table_parts_keeps_where_a_name_starts():
     assert tables("SELECT 1 FROM `q.d`.t") == [("q.d.t", 15)]
 

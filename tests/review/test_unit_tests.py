@@ -118,6 +118,5 @@ def test_the_command_prints_a_row_diff_and_goes_on_after_a_broken_file(shop):
     assert not (shop.root / ".martflow").exists()
 
 
-def test_a_known_difference_from_bigquery_is_a_warning(folder):
-    assert outcome(folder, "SELECT FARM_FINGERPRINT('a') IS NULL AS empty", "expect: [{empty: false}]") == "passed"
-    assert "FARM_FINGERPRINT is another hash" in folder.cli("test", "--json").json["warnings"][0]["message"]
+def test_a_function_that_duckdb_lacks_gives_bigquerys_value(folder):
+    assert outcome(folder, "SELECT FARM_FINGERPRINT('a') AS n", "expect: [{n: -5528939962900187677}]") == "passed"

@@ -12,7 +12,7 @@ import pytest
 from martflow.project.template import write_project
 from tests.helpers import REPOSITORY, Folder, commit_all, on_duckdb
 from tests.model.stories import DAILY, load, nights, on_bigquery
-from tests.planning.stored import march
+from tests.planning.stored import PARTITION, march
 from tests.sandbox.test_building import PLAIN, dev, times_ten
 
 # For each column: its type, and values as SQL and as Python. Equal Python values are to be equal in a diff.
@@ -209,6 +209,83 @@ def test_digits_hide_the_noise_of_floating_point_sums(site):
     dev(site.marts(m="SELECT 1 AS id, 0.1 + 0.2 AS x, 0.5001 AS y, CAST('NaN' AS FLOAT64) AS z"))
     assert marts_of(site, "--key", "id")["m"]["columns"]["changed"] == {"x": 1, "y": 1}
     assert marts_of(site, "--key", "id", "--digits", "12")["m"]["columns"]["changed"] == {"y": 1}
+
+
+NESTED = "SELECT 1 AS id, STRUCT({0} AS v, 'a' AS s) AS one, [STRUCT([{0}, {1}] AS vs)] AS many"
+
+
+@pytest.mark.parametrize("bench", ["duckdb", pytest.param("bigquery", marks=pytest.mark.slow)], indirect=True)
+def test_digits_reach_the_floats_in_structs_and_arrays(site):
+    nights(site.marts(noise=NESTED.format(0.6, 1.0), real=NESTED.format(0.6, 1.0)), 2)
+    dev(site.marts(noise=NESTED.format(0.6000000000000001, 1.0), real=NESTED.format(0.6, 1.001)))
+    assert marts_of(site, "--key", "id")["noise"]["columns"]["changed"] == {"one": 1, "many": 1}
+    found = marts_of(site, "--key", "id", "--digits", "12")
+    assert found["noise"]["verdict"] == "the same"
+    assert found["real"]["columns"]["changed"] == {"many": 1}
+
+
+@on_duckdb
+def test_a_new_or_moved_field_changes_no_row_by_itself(site):
+    rows = "SELECT id, [STRUCT({})] AS s FROM UNNEST([1, 2]) AS id"
+    nights(site.marts(m=rows.format("id AS a, 'x' AS b")), 2)
+    dev(site.marts(m=rows.format("'x' AS b, 1 AS a, 0 AS c")))
+    mart = marts_of(site, "--key", "id")["m"]
+    assert mart["columns"]["retyped"] == ["s"]
+    assert mart["columns"]["changed"] == {"s": 1}
+
+
+@on_duckdb
+@pytest.mark.parametrize(
+    ("columns", "renamed", "changed"),
+    [
+        ("@run_date AS day, a * 100 AS sales, b", {"a": "sales"}, {"sales": 2}),
+        ("@run_date AS day, a AS sales, b", {"a": "sales"}, {}),
+        ("@run_date AS day, a AS b, b + 1 AS a", {"a": "b", "b": "a"}, {"a": 2}),
+        ("@run_date AS sold, a, b", {"day": "sold"}, {}),
+    ],
+)
+def test_a_renamed_column_is_compared_with_its_former_self(site, columns, renamed, changed):
+    rows = "SELECT id, {} FROM (SELECT id, id * 10 AS a, 7 AS b FROM UNNEST([1, 2]) AS id)"
+    nights(site.marts(m=(rows.format("@run_date AS day, a, b"), PARTITION)), 1, 2)
+    settings = PARTITION.replace("day", renamed.get("day", "day")) + f"renamed_columns: {renamed}"
+    assert dev(site.marts(m=(rows.format(columns), settings))).result == "succeeded"
+    mart = marts_of(site, "--key", "id")["m"]
+    assert mart["verdict"] == "changed"
+    assert mart["columns"] == {
+        "added": [],
+        "removed": [],
+        "retyped": [],
+        "types": {},
+        "renamed": renamed,
+        "changed": changed,
+    }
+    assert mart["rows"]["before"] == 2
+
+
+@on_duckdb
+def test_a_merge_mart_is_not_the_same_when_its_query_gives_fewer_rows(site):
+    rows, merge = "SELECT id FROM UNNEST([1, 2, 3, 4]) AS id", "mode: merge\nunique_key: [id]"
+    nights(site.marts(m=(rows, merge), below="FROM marts.m", tidied=(rows, merge)), 2)
+    dev(site.marts(m=(f"{rows} WHERE id > 1000", merge), tidied=(f"{rows} WHERE id > 0", merge)))
+    found = marts_of(site)
+    assert {name: each["verdict"] for name, each in found.items()} == {
+        "m": "changed",
+        "below": "uncertain",
+        "tidied": "the same",
+    }
+    assert found["m"]["notes"][0] == "For 2025-03-02 its query gave 0 rows, and production's 4."
+    assert "no longer gives are still there" in diff(site, "--format", "markdown").stdout
+
+
+@on_duckdb
+@pytest.mark.parametrize(("settings", "day"), [("mode: merge\nunique_key: [id]", 2), ("mode: append", 3)])
+def test_a_clone_that_may_hide_lost_rows_is_uncertain(site, settings, day):
+    rows = "SELECT EXTRACT(DAY FROM @run_date) AS id FROM UNNEST([0]) WHERE {}"
+    nights(site.marts(m=(rows.format("TRUE"), settings)), 1, 2)
+    dev(site.marts(m=(rows.format("@run_date = '2025-03-02'"), settings)), day=day)
+    result = diff(site)
+    assert "the same" not in result.stdout
+    assert result.stdout.endswith("1 uncertain.\n")
 
 
 @on_duckdb

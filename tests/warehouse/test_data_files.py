@@ -1,4 +1,7 @@
+import csv
+import io
 import json
+import random
 
 import duckdb
 import pytest
@@ -62,6 +65,10 @@ def test_a_csv_as_people_save_it_gives_the_clean_table(folder, content, rule):
         ("a,,b\n1,,2\n3,4,5\n", "3:1: field 2 has a value, but no name"),
         (CLEAN + CLEAN, "5:1: this row repeats the header"),
         (SEMICOLONS.replace("1200.5", "1200,5"), "2:1: amount has '1200,5', a local way to write"),
+        ("shop;amount\nA;1.200\nB;950\nC;12.500\n", "2:1: amount has '1.200', which may be a local way to write"),
+        ("shop\tamount\nA\t950\nB\t-12.345\n", "3:1: amount has '-12.345', which may be a local way to write"),
+        (CLEAN + "\ufeff" + CLEAN, "5:1: this row repeats the header"),
+        (CLEAN + '4,"a"b,1,2,2025-01-01\n', "5:1: this row cannot be split"),
         ("day\n01/02/2025\n03/02/2025\n", "a local way to write"),
         ("price\n¥1200\n¥30\n", "a local way to write"),
         ("day\n2025-02-30\n", "2:1: day has '2025-02-30', not a valid DATE"),
@@ -76,6 +83,46 @@ def test_an_ambiguous_csv_is_refused_by_name_and_cause(folder, content, expected
     message = refusal(folder.write({"data/raw/t.csv": content}))
     assert message.startswith("data/raw/t.csv:")
     assert expected in message
+
+
+@pytest.mark.parametrize("kind", ["INT64", "NUMERIC"])
+def test_a_schema_does_not_make_a_point_a_decimal_one(folder, kind):
+    folder.write({"data/raw/t.csv": "shop;n\nA;1.000\n", "data/raw/t.schema.json": schema(shop="STRING", n=kind)})
+    assert "`decimal_point: true`" in refusal(folder)
+    assert folder.write({"sql/_sources.yml": "raw.t: {decimal_point: true}"}).rows("SELECT n = 1 FROM raw.t") == [
+        (True,)
+    ]
+
+
+@pytest.mark.parametrize("content", ["a;n\nx;1.200\ny;0.125\n", "a;n\nx;1.200\ny;1.5\n", "a,n\nx,1.200\n"])
+def test_a_point_marks_decimals_where_the_file_shows_it(folder, content):
+    assert folder.write({"data/raw/t.csv": content}).rows(ALL)[0] == ("x", 1.2)
+
+
+def test_a_comma_in_a_name_is_not_taken_for_the_separator(folder):
+    assert folder.write({"data/raw/t.csv": "shop;size, in words\nA;big, very\n"}).rows(ALL) == [("A", "big, very")]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_text_comes_back_however_a_csv_is_saved(folder, seed):
+    rng = random.Random(seed)
+    pieces = ["a", "b c", " ", ",", ";", "\t", "|", '"', '""', "\n", "山", "'", "\\", "#", "x0"]
+    rows = [[f"r{n}", *("".join(rng.choices(pieces, k=rng.randrange(4))) for _ in range(3))] for n in range(60)]
+    delimiter, quoting = ",;\t|"[seed % 4], csv.QUOTE_ALL if seed >= 4 else csv.QUOTE_MINIMAL
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator=rng.choice(["\n", "\r\n"]))
+    for row in [["x0", "x1", "x2", "x3"], *rows]:
+        writer.writerows([row + [""] * rng.choice([0, 0, 2]), *[[]] * rng.choice([0, 0, 1])])
+    folder.write({"data/raw/t.csv": rng.choice(["", "\ufeff"]) + text.getvalue()})
+    empty = "" if quoting == csv.QUOTE_ALL else None
+    assert folder.rows(ALL) == [tuple(cell or empty for cell in row) for row in rows]
+
+
+def test_a_bignumeric_is_not_rounded_to_fit(folder):
+    folder.write(
+        {"data/raw/t.csv": f"n\n1.5{'0' * 30}\n0.{'3' * 19}\n", "data/raw/t.schema.json": schema(n="BIGNUMERIC")}
+    )
+    assert "t.csv:3:1: n has" in refusal(folder)
 
 
 def test_codes_stay_text_however_late_the_first_one_comes(folder):
@@ -206,14 +253,13 @@ def test_parquet_is_read_in_an_awkward_folder_and_never_rounded_to_fit(tmp_path)
     assert "n has '2.5', which is no INT64" in folder.cli("query", "SELECT * FROM other-1.raw.t").stderr
 
 
-def test_parquets_narrow_numbers_are_widened_and_a_nan_is_warned_of(folder):
+def test_parquets_narrow_numbers_are_widened_and_a_nan_equals_nothing(folder):
     folder.write({"data/raw/t.parquet": ""})
     rows = duckdb.sql("SELECT 100000::INTEGER AS n, [16777216::FLOAT] AS floats, 'nan'::FLOAT AS odd")
     rows.write_parquet(str(folder.root / "data/raw/t.parquet"))
     result = folder.cli("query", "--json", "SELECT n * n AS n, floats[0] + 1 AS x FROM raw.t WHERE odd IS NOT NULL")
     assert result.json == [{"n": 10**10, "x": 16777217.0}]
-    assert "raw.t has NaN in odd" in result.stderr
-    assert "NaN" not in folder.cli("query", "SELECT n FROM raw.t").stderr
+    assert folder.rows("SELECT odd = odd AS same, odd > 0 AS above FROM raw.t") == [(False, False)]
 
 
 def test_a_range_column_does_not_keep_a_table_from_being_read(folder):

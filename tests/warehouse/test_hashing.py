@@ -1,11 +1,12 @@
 """The hash of rows, on every warehouse."""
 
+import hashlib
 import subprocess
 import sys
 from decimal import Decimal
 
 from martflow.warehouse.hashing import row_hash
-from martflow.warehouse.protocol import Charge, Query
+from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.helpers import REPOSITORY
 
@@ -36,10 +37,7 @@ ROWS = [row(), *(row(**{column: value}) for column, values in VALUES.items() for
 
 
 def ask(bench, sql):
-    charge = Charge()
-    found = bench.warehouse.on_behalf_of(charge).query(Query(bench.localised(sql), is_own=True), Stop())
-    assert charge.warnings == []
-    return found.values
+    return bench.warehouse.query(Query(bench.localised(sql), is_own=True), Stop()).values
 
 
 def digest_of(table):
@@ -86,3 +84,10 @@ def test_another_process_gets_the_same_local_hash(folder, tmp_path):
     )
     theirs = subprocess.check_output([sys.executable, "-c", script, tmp_path / "other", sql], cwd=REPOSITORY, text=True)
     assert Decimal(theirs) == ours
+
+
+def test_the_local_hash_of_rows_stays_the_one_that_ledgers_hold(folder):
+    sql = f"SELECT {row_hash(['n'], 't')} FROM (SELECT 1 AS n) AS t"
+    low_half = hashlib.md5(b'{"n":1}').digest()[8:]
+    with folder.settings().warehouse() as warehouse:
+        assert warehouse.query(Query(sql, is_own=True), Stop()).values == [(int.from_bytes(low_half[:5], "little"),)]

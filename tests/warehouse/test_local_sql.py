@@ -1,8 +1,8 @@
-"""A local run gives BigQuery's answers, or says that it may not.
+"""A local run gives BigQuery's answers, or refuses.
 
 cases/semantics.jsonl holds results of Google's reference evaluator. The cases in cases/rewrites/ are model-written, one
 file to a module of rules. Each is a query, or an expression over the one row of shop.orders, under what it should do:
-`same` gives a type and value, `fails` is an error on BigQuery too, and `warned` and `refused` give part of a message.
+`same` gives a type and value, `fails` is an error on BigQuery too, and `refused` gives part of a message.
 """
 
 import json
@@ -20,7 +20,7 @@ from martflow.state.receipts import Stamp
 from martflow.warehouse.duckdb import rewrites
 from martflow.warehouse.duckdb.syntax import field_of
 from martflow.warehouse.duckdb.translate import translate
-from martflow.warehouse.protocol import Charge, Query
+from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.helpers import DAY, REPOSITORY, Folder
 
@@ -59,20 +59,12 @@ def warehouse(tmp_path_factory):
 
 
 @pytest.fixture
-def charge():
-    return Charge()
-
-
-@pytest.fixture
-def answer(warehouse, charge):
+def answer(warehouse):
     """The type and the only value of a query."""
 
     def run(sql):
-        sql = sql if re.match("SELECT|WITH|DECLARE|CREATE", sql) else f"SELECT {sql} FROM shop.orders"
-        with warehouse.on_behalf_of(charge)._prepared(Query(sql, {"run_date": DAY}, "m.sql"), Stop()) as (
-            cursor,
-            select,
-        ):
+        sql = sql if re.match("SELECT|FROM |WITH|DECLARE|CREATE", sql) else f"SELECT {sql} FROM shop.orders"
+        with warehouse._prepared(Query(sql, {"run_date": DAY}, "m.sql"), Stop()) as (cursor, select):
             ((value,),) = cursor.execute(select).fetchall()
             return field_of(*cursor.description[0][:2]).declared_type, value
 
@@ -86,34 +78,25 @@ def shown(value):
 
 
 @pytest.mark.parametrize("case", REFERENCE, ids=lambda case: case["name"])
-def test_the_reference_evaluators_result_is_given(answer, charge, case):
+def test_the_reference_evaluators_result_is_given(answer, case):
     if case.get("error"):
         with pytest.raises(WarehouseError, match=r"^m.sql:1:\d\d+: "):
             answer(case["sql"])
     else:
         kind, value = answer(case["sql"])
         assert (kind, shown(value)) == (case["type"], shown(case["value"]))
-    assert charge.warnings == []
 
 
 @pytest.mark.parametrize(("sql", "expected"), cases("same"))
-def test_type_and_value_are_bigquerys(answer, charge, sql, expected):
+def test_type_and_value_are_bigquerys(answer, sql, expected):
     kind, value = answer(sql)
     assert f"{kind} {shown(value)}" == expected
-    assert charge.warnings == []
 
 
 @pytest.mark.parametrize(("sql", "expected"), cases("fails"))
 def test_what_fails_on_bigquery_fails(answer, sql, expected):
     with pytest.raises(WarehouseError, match=rf"^m.sql:1:\d+: (?!the local target).*{re.escape(expected)}"):
         answer(sql)
-
-
-@pytest.mark.parametrize(("sql", "expected"), cases("warned"))
-def test_what_may_differ_runs_with_a_warning(answer, charge, sql, expected):
-    answer(sql)
-    (warning,) = charge.warnings
-    assert re.match(rf"m.sql:1:\d+: .*{re.escape(expected)}", str(warning))
 
 
 @pytest.mark.parametrize(("sql", "expected"), cases("refused"))
@@ -125,14 +108,13 @@ def test_what_cannot_be_made_equal_is_refused_by_name(answer, sql, expected):
 def test_the_manual_lists_what_each_module_of_rules_does():
     modules = {module.name for module in pkgutil.iter_modules(rewrites.__path__)} - {"registry"}
     manual = (REPOSITORY / "docs/local-sql.md").read_text()
-    rows = re.findall(r"^\|.*\| (same|warned|refused) \| `(\w+)` \|$", manual, re.MULTILINE)
+    rows = re.findall(r"^\|.*\| (same|refused) \| `(\w+)` \|$", manual, re.MULTILINE)
     tested = {("same" if outcome == "fails" else outcome, kind) for kind in KINDS for outcome in KINDS[kind]}
     assert set(KINDS) == modules
     assert set(rows) == tested
     for kind in modules:
         source = (REPOSITORY / f"src/martflow/warehouse/duckdb/rewrites/{kind}.py").read_text()
-        assert "w.warn(" not in source or ("warned", kind) in tested
-        assert "w.refuse(" not in source or ("refused", kind) in tested
+        assert "w.refus" not in source or ("refused", kind) in tested
 
 
 class RecordingCatalog:
@@ -149,12 +131,9 @@ class RecordingCatalog:
 
 def test_a_schema_is_looked_up_only_when_a_rule_needs_it_and_then_once():
     catalog = RecordingCatalog()
-    rows = "FROM raw.a AS a WHERE a.id > 0 GROUP BY id ORDER BY total"
-    translate(Query(f"SELECT id, SUM(a.amount) * 2 AS total, COUNT(*) + 1 AS n {rows}"), "p", catalog)
     translate(Query("SELECT * FROM raw.a"), "p", catalog)
-    translate(Query("SELECT COALESCE(id, 0) AS id FROM raw.a WHERE amount IS NULL"), "p", catalog)
     assert catalog.looked_up == []
-    translate(Query(f"SELECT id, SUM(a.amount) / SUM(a.id) AS total {rows}"), "p", catalog)
+    translate(Query("SELECT id, SUM(a.amount) / SUM(a.id) AS total FROM raw.a AS a GROUP BY id"), "p", catalog)
     assert catalog.looked_up == [TableName("p", "raw", "a")]
 
 
@@ -172,7 +151,7 @@ def test_a_long_chain_of_unions_is_typed_once():
     sql = f"WITH s0 AS (SELECT amount FROM raw.a), {', '.join(steps)} SELECT amount * 0.5 AS v FROM s60"
     translation = translate(Query(sql), "p", RecordingCatalog())
     assert "CAST('0.5' AS DECIMAL(38, 9))" in translation.select
-    assert translation.warnings == ()
+    assert translation.refusal is None
 
 
 def test_an_error_in_a_row_points_at_the_expression(answer):
@@ -192,11 +171,29 @@ def test_an_array_in_a_struct_leaves_empty_for_null(answer):
     assert answer("STRUCT(qty, IF(qty > 5, tags, NULL) AS kept) AS s")[1] == {"qty": 3, "kept": []}
 
 
-def test_pipe_syntax_runs_with_a_warning(answer, charge):
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ("|> ORDER BY x |> LIMIT 2 |> WHERE x > 1 |> AGGREGATE SUM(x) AS n", 2),
+        ("|> ORDER BY x |> SELECT -x AS x |> LIMIT 1", -1),
+        ("|> DISTINCT |> AGGREGATE COUNT(*) AS n", 3),
+        ("|> WHERE x > 5 |> RIGHT JOIN (SELECT 1 AS y) ON x = y |> AGGREGATE COUNT(*) AS n", 1),
+        ("|> EXTEND x * 2 AS y |> AS u |> WHERE u.y * 1.5 > 6 |> AGGREGATE COUNT(*) AS n", 2),
+    ],
+)
+def test_the_steps_of_a_pipe_run_in_their_order(answer, steps, expected):
+    assert answer(f"FROM UNNEST([3, 1, 2, 3]) AS x {steps}") == ("INT64", expected)
+
+
+def test_a_pipe_takes_the_whole_query_before_it(answer):
+    assert answer("SELECT x + 1 AS x FROM UNNEST([3, 1]) AS x |> WHERE x > 3") == ("INT64", 4)
+    assert answer("SELECT 1 AS x UNION ALL SELECT 2 |> WHERE x > 1") == ("INT64", 2)
     assert answer("SELECT '|>'") == ("STRING", "|>")
-    assert answer("SELECT * FROM shop.orders\n|> AGGREGATE SUM(qty) AS n GROUP BY note |> SELECT n") == ("INT64", 3)
-    (warning,) = charge.warnings
-    assert str(warning).startswith("m.sql:2:1: pipe syntax")
+
+
+def test_a_mistyped_column_is_named_though_its_type_is_not_known(answer):
+    with pytest.raises(WarehouseError, match=r'Did you mean "qty"'):
+        answer("qtty / 2")
 
 
 def test_text_in_a_format_or_a_name_stays_text(answer):
@@ -244,7 +241,5 @@ def test_a_mart_with_an_unnamed_column_is_not_built(folder):
         opened.build(folder.load().marts["shop-prod.marts.m"], Stamp("table", DAY), None, Stop())
 
 
-def test_the_query_command_shows_warnings_on_standard_error(folder):
-    result = folder.cli("query", "--json", "SELECT\n  APPROX_COUNT_DISTINCT(1) AS n")
-    assert (result.code, result.json) == (0, [{"n": 1}])
-    assert result.stderr.startswith("warning: query:2:3: APPROX_COUNT_DISTINCT is exact locally.")
+def test_an_array_from_a_null_struct_leaves_empty(answer):
+    assert answer("IF(qty > 5, STRUCT(tags), NULL).tags") == ("ARRAY<STRING>", [])

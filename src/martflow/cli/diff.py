@@ -33,7 +33,7 @@ def command(
     ] = None,
     digits: Annotated[
         int | None,
-        typer.Option(min=1, max=17, metavar="N", help="Round FLOAT64 columns to N significant digits first."),
+        typer.Option(min=1, max=17, metavar="N", help="Round FLOAT64 values to N significant digits first."),
     ] = None,
     form: Annotated[DiffFormat, typer.Option("--format", help="markdown suits a pull request.")] = DiffFormat.TEXT,
     as_json: Json = False,

@@ -20,7 +20,8 @@ _KINDS_OF_ERROR = re.compile(
     r"|invalid (?:date|datetime|time|timestamp|numeric|bignumeric)\b|invalid input to \w*json"
     r"|failed to parse input string|mismatch between format character|cannot parse regular expression"
     r"|array index|array cannot have a null element|scalar subquery produced more than one element"
-    r"|required field|could not (?:cast|convert)|more than one row returned|out of range|overflow",
+    r"|required field|could not (?:cast|convert)|more than one row returned|out of range|overflow"
+    r"|the local target cannot run (?:nan|a bignumeric)",
     re.IGNORECASE,
 )
 

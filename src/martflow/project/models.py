@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
+from martflow.project.dbt_keys import dbt_hint
 
 KeyPath = Sequence[str | int]
 Locate = Callable[[KeyPath], Location]
@@ -73,7 +74,8 @@ def _explain(model: type[Model], detail: ErrorDetails) -> str:
     subject = f"{key}: " if key else ""
     if kind in ("extra_forbidden", "invalid_key"):
         known = _keys_at(model, path[:-1])
-        hint = did_you_mean(str(path[-1]), known) or f" The keys here are {', '.join(known)}."
+        hint = dbt_hint(str(path[-1]), known) or did_you_mean(str(path[-1]), known)
+        hint = hint or f" The keys here are {', '.join(known)}."
         return f"unknown key {path[-1]!r}.{hint}"
     if kind == "missing":
         return f"the key {key} is required. Add it."

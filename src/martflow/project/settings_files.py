@@ -1,5 +1,6 @@
 """Finds the .yml files of each mart, its own and the _defaults.yml of the folders above it, and merges them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,16 @@ from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
 from martflow.project.files import YAML_SUFFIXES, find_files, read_text
 from martflow.project.mart_settings import MartSettings
 from martflow.project.models import KeyPath, validate
-from martflow.project.yaml_file import YamlFile, parse_yaml, read_yaml
+from martflow.project.yaml_file import Scalar, YamlFile, parse_yaml, read_yaml
 
 SQL_FOLDER = "sql"
 SOURCES_STEM = "_sources"
 DEFAULTS_STEM = "_defaults"
 _NO_DEFAULTS = ("table", "renamed_from", "renamed_columns", "dropped_columns")
+_WITH_CODES = ("parameters", "dataset", "table", "tags", "labels")
+_NUMBER = re.compile(
+    r"-?(0|[1-9]\d{0,18}|[1-9]\d{0,2}(_\d{3})+|\.(?i:inf|nan)|((0|[1-9]\d*)\.\d*|\.\d+)([eE][+-]?\d+)?|\d[eE][+-]?\d\d?)"
+)
 _BY_ENTRY = ("labels", "grants", "row_policies")
 
 
@@ -55,6 +60,8 @@ class SettingsFiles:
         if is_view:
             given["mode"] = own.get("mode") or View.name
         settings = validate(MartSettings, given, lambda keys: self.locate(keys) or at)
+        if problems := [each for file in self._files for each in _misread_codes(file)]:
+            raise InvalidFileError(*problems)
         # A folder's partition_by, say, is not meant for the view among its tables.
         while unfit := {key for key, _ in settings.conflicts()} & given.keys() - {*own, "mode", "parse", "parameters"}:
             given = {key: value for key, value in given.items() if key not in unfit}
@@ -68,6 +75,21 @@ class SettingsFiles:
 
 def _keys_of(file: YamlFile | None) -> dict[str, Any]:
     return file.data if file and isinstance(file.data, dict) else {}
+
+
+def _misread_codes(file: YamlFile) -> Iterator[Problem]:
+    """YAML makes numbers of 010, +81 and 12e3, which may well be codes."""
+
+    def within(keys: KeyPath, value: Any) -> Iterator[Problem]:
+        if isinstance(value, dict | list):
+            for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from within([*keys, key], each)
+        elif isinstance(value, Scalar) and value.kind in ("int", "float") and not _NUMBER.fullmatch(value.text):
+            advice = f'If it is text, write "{value.text}". If not, write a plain number, such as 10 or 0.5.'
+            yield Problem(file.locate(keys), f"{value.text} could be a code or a number. {advice}")
+
+    for key in _keys_of(file).keys() & _WITH_CODES:
+        yield from within([key], file.as_written([key]))
 
 
 def _entries_of(value: Any) -> dict[Any, Any]:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
 from martflow.project.column_settings import Columns
@@ -96,6 +96,8 @@ class SourceRule(Model):
     """How many lines stand above the header of its CSV file, blank ones included."""
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """The separator of its CSV file: ",", ";", "|" or tab. By default, the one in the header."""
+    decimal_point: StrictBool = False
+    """In its CSV file, 1.200 is 1.2. Needed only where the separator is no comma, and no value shows that."""
 
 
 @dataclass(frozen=True)

@@ -100,8 +100,9 @@ class _Parser(BigQueryParser):
             kwargs["anonymous"] = True
         start, first = self._curr.start if self._curr else 0, self._index
         function = super()._parse_function_call(*args, **kwargs)
-        if isinstance(function, exp.Anonymous) and function.name.lower() in self.aggregate_functions:
-            function.meta[IS_AGGREGATE] = True
+        call = function.this if isinstance(function, exp.Window) else function
+        if isinstance(call, exp.Anonymous) and call.name.lower() in self.aggregate_functions:
+            call.meta[IS_AGGREGATE] = True
         if isinstance(function, exp.StrToDate | exp.StrToTime) and self._tokens[first].text.upper().endswith("CAST"):
             function = _cast_with_format(function, self._tokens[first : self._index])
         if isinstance(function, CLOCKS):  # sqlglot keeps no place for these when they have no brackets.

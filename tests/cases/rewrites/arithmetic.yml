@@ -40,12 +40,22 @@ same:
   SELECT 6 / x FROM UNNEST([0, 2]) x WHERE x != 0 AND 1 / x > 0: FLOAT64 3.0
   TRUNC(0.7, 1): FLOAT64 0.6
   TRUNC(-rate, 1): FLOAT64 -0.5
+  IEEE_DIVIDE(0, 0): FLOAT64 nan
+  SIGN(IEEE_DIVIDE(0, 0)): FLOAT64 nan
+  SQRT(NUMERIC '2e20'): NUMERIC 14142135623.730950488
+  POW(NUMERIC '1.1', 300): NUMERIC 2617010996188.399907017
+  SAFE.LN(price - 12.5): NUMERIC NULL
+  BIGNUMERIC '1.5' * BIGNUMERIC '123456789012345678.25': BIGNUMERIC 185185183518518517.375
+  BIGNUMERIC '1' / 8: BIGNUMERIC 0.125
+  SAFE_DIVIDE(1e308, rate): FLOAT64 NULL
 fails:
   rate / 0.0: division by zero
   price / (qty - 3): division by zero
   MOD(qty, qty - 3): division by zero
   SQRT(-rate): SQRT
   POW(10, 400): POW
-warned:
-  IEEE_DIVIDE(0, 0): IEEE_DIVIDE
-  SQRT(price): SQRT
+  1e308 / rate: overflows FLOAT64
+  COSINE_DISTANCE([0.0], [1.0]): a vector of zeros
+refused:
+  BIGNUMERIC '1' / qty: a BIGNUMERIC with over 20 digits
+  IFERROR(BIGNUMERIC '1' / qty, 0): a BIGNUMERIC with over 20 digits

@@ -26,6 +26,7 @@ same:
   ARRAY((SELECT x FROM UNNEST(tags) x ORDER BY x DESC)): ARRAY<STRING> [sale, new]
   ([(SELECT 1 FROM UNNEST(tags) WHERE FALSE)][0]): INT64 NULL
   SELECT ARRAY_AGG(qty) FROM shop.orders WHERE FALSE: ARRAY<INT64> []
+  SELECT SUM(a) FROM UNNEST(ARRAY<STRUCT<a INT64, b DATE>>[STRUCT(1, DATE '2025-01-01'), STRUCT(2, NULL)]): INT64 3
 fails:
   tags[OFFSET(-1)]: no position -1
   tags[ORDINAL(qty)]: no position 3

@@ -30,9 +30,27 @@ same:
   LAX_FLOAT64(JSON 'true'): FLOAT64 NULL
   LAX_BOOL(JSON '"TRUE"'): BOOL True
   LAX_STRING(JSON '1e2'): STRING 100
+  JSON_VALUE('{"a":1.50,"b":', '$.a'): STRING 1.50
+  JSON_QUERY('{"a":[1],"b":x}', '$.a'): STRING [1]
+  JSON_QUERY('{"a":[1,2', '$.a'): STRING NULL
+  JSON_VALUE('{"a":NaN}', '$.a'): STRING NULL
+  JSON_VALUE('{"b":NaN,"a":1}', '$.a'): STRING NULL
+  JSON_VALUE('[5]', '$.0'): STRING 5
+  JSON_VALUE(JSON '{"0":5}', '$[0]'): STRING 5
+  CREATE TEMP FUNCTION f(path STRING) AS (JSON_VALUE('{"a/b":[7]}', path)); SELECT f('$."a/b"[0]'): STRING 7
+  PARSE_JSON('{"b":1,"b":2,"a":1e20}'): JSON {"a":1e+20,"b":1}
+  JSON_OBJECT('b', price, 'a', paid, 'b', 3): JSON {"a":"2025-03-16T16:00:00.120Z","b":12.5}
+  SELECT JSON_OBJECT(key, value) FROM (SELECT 'a' AS key, 1 AS value): JSON {"a":1}
+  JSON_OBJECT(tags, [2, 1]): JSON {"new":2,"sale":1}
+  JSON_ARRAY(tags, NULL, ship): JSON [["new","sale"],null,{"due":"2025-03-31","pref":"大阪府"}]
+  JSON_KEYS(JSON '{"b":{"c":1},"a":2}'): ARRAY<STRING> [a, b, b.c]
+  JSON_KEYS(JSON '[{"a.x":[{"b":{"c":1}}]}]', 2, mode => 'lax'): ARRAY<STRING> ["a.x", "a.x".b]
+  JSON_ARRAY_APPEND(JSON '{"a":[1],"b":null}', '$.a', tags, '$.b', 2): JSON {"a":[1,"new","sale"],"b":[2]}
 fails:
   BOOL(JSON '1'): no BOOL
+  JSON_VALUE('{"a":1}', 'a'): a path that JSON_VALUE does not take
+  JSON_OBJECT(tags, [1]): one key that is not NULL for each value
+  PARSE_JSON('922337203685477580701'): a number that is too long
 refused:
   TO_JSON_STRING(ship, TRUE): TO_JSON_STRING
-warned:
-  JSON_ARRAY(qty): JSON_ARRAY
+  JSON_QUERY(JSON '[]', 'lax $.a'): a lax JSON path

@@ -16,3 +16,6 @@ same:
   SELECT ship.due AS ship FROM shop.orders GROUP BY ship.due: DATE 2025-03-31
   SELECT orders + 1 FROM stats.orders: INT64 8
   SELECT SUM(qty) AS qty FROM shop.orders GROUP BY note QUALIFY RANK() OVER (ORDER BY SUM(qty)) = 1: INT64 3
+fails:
+  SELECT qty + 1 AS n FROM shop.orders WHERE n > 1: use an alias
+  SELECT qty + 1 AS n, n * 2 AS m FROM shop.orders: use an alias

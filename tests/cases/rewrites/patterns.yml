@@ -12,7 +12,10 @@ same:
   ARRAY_LENGTH(REGEXP_EXTRACT_ALL('ab', 'x*')): INT64 2
   REGEXP_REPLACE('a1b2', r'(\d)', r'<\1>'): STRING a<1>b<2>
   REGEXP_CONTAINS(note, '(?i)A_'): BOOL True
-warned:
-  REGEXP_INSTR(note, 'b'): REGEXP_INSTR
+  REGEXP_INSTR('ébcébc', 'é(b)', 2): INT64 5
+  REGEXP_INSTR('abcabc', 'b', 1, 2, 1): INT64 6
+  REGEXP_INSTR('aaa', '^a', 1, 2): INT64 0
 refused:
   REGEXP_EXTRACT(note, '(a)(_)'): 2 capturing groups
+  REGEXP_INSTR(note, 'x*'): an empty match
+  REGEXP_INSTR(note, 'a(x)?'): this capturing group

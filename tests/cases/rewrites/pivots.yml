@@ -10,5 +10,6 @@ same:
   SELECT _12_point_5 FROM (SELECT qty, price FROM shop.orders) PIVOT (SUM(qty) FOR price IN (NUMERIC '12.50')): INT64 3
   SELECT _2025_03_16 FROM (SELECT qty, day FROM shop.orders) PIVOT (SUM(qty) FOR day IN ('2025-03-16')): INT64 3
   SELECT due FROM (SELECT ship, qty, 7 AS due FROM shop.orders) PIVOT (MAX(ship.due) FOR qty IN (3)): INT64 7
-warned:
-  SELECT x FROM (SELECT 1 AS a) UNPIVOT (n FOR k IN (a)) PIVOT (SUM(n) FOR k IN ('a' AS x)): PIVOT
+  SELECT x FROM (SELECT 1 AS a) UNPIVOT (n FOR k IN (a)) PIVOT (SUM(n) FOR k IN ('a' AS x)): INT64 1
+refused:
+  SELECT * FROM (SELECT qty, paid FROM shop.orders) PIVOT (SUM(qty) FOR paid IN (TIMESTAMP '2025-01-01')): whose columns are not known

@@ -14,4 +14,4 @@ same:
   SELECT * REPLACE (k + 1 AS k) FROM (SELECT 1 AS k) FULL JOIN (SELECT 1 AS k) USING (k): INT64 2
   SELECT * EXCEPT (k) FROM (SELECT 1 AS k, 5 AS z) JOIN (SELECT 1 AS k) USING (k): INT64 5
 refused:
-  SELECT s.* EXCEPT (a) FROM (SELECT struct_insert(ship) AS s FROM shop.orders): no known field a
+  SELECT ship.* EXCEPT (a) FROM shop.orders: no known field a

@@ -23,10 +23,10 @@ same:
   CODE_POINTS_TO_STRING(TO_CODE_POINTS('茶a')): STRING 茶a
   CAST(FROM_BASE64('YWI') AS STRING): STRING ab
   SAFE_CONVERT_BYTES_TO_STRING(b'a?\xff') = 'a?\ufffd': BOOL True
+  EDIT_DISTANCE('東京都', '京都'): INT64 1
+  EDIT_DISTANCE('abcd', note, max_distance => 2): INT64 2
+  UPPER('ﬁß'): STRING FISS
+  LOWER('ΟΔΟΣ ΣΑ'): STRING οδος σα
 fails:
   SUBSTR(note, 1, -1): negative length
   LEFT(note, -qty): negative length
-refused:
-  LEFT(b'ab', 1): LEFT of BYTES
-warned:
-  EDIT_DISTANCE('東京都', '京都'): EDIT_DISTANCE

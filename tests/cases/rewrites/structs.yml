@@ -33,6 +33,8 @@ same:
   SELECT SUM(list[0].x) FROM (SELECT list FROM pairs.a UNION ALL SELECT list FROM pairs.b): INT64 2
   SELECT (a.list || b.list)[1].x FROM pairs.a, pairs.b: INT64 1
   SELECT (a.list || [STRUCT(5 AS y, 6 AS x)] || b.list)[1].x FROM pairs.a, pairs.b: INT64 5
+  (1, (2, NULL)) IN (SELECT (1, (2, CAST(NULL AS INT64)))): BOOL NULL
+  (1, IEEE_DIVIDE(0, 0)) = (1, IEEE_DIVIDE(0, 0)): BOOL False
 refused:
   SELECT 1 FROM pairs.a JOIN pairs.b USING (s): Join with ON
   SELECT v FROM (SELECT a.s AS p, b.s AS q FROM pairs.a, pairs.b) UNPIVOT (v FOR n IN (p, q)): an UNPIVOT of structs

@@ -25,7 +25,11 @@ same:
   DECLARE zone STRING DEFAULT 'Asia/Tokyo'; SELECT DATE(paid, zone) FROM shop.orders GROUP BY DATE(paid, zone): DATE 2025-03-17
   DATE('2025-03-16 23:00:00-05'): DATE 2025-03-17
   DATETIME(day, '10:00:00'): DATETIME 2025-03-16 10:00:00
+  TIME(23, 59, 60): TIME 00:00:00
 fails:
   TIMESTAMP_SECONDS(UNIX_MILLIS(paid)): beyond the years
+  TIME(21 + qty, 0, 0): no such time of day
+  DATETIME(2025, 1, 1, 24, 0, 0): no such time of day
+  SELECT DATE(paid, zone) FROM shop.orders, UNNEST(['JST']) zone: no time zone JST
 refused:
   DATE(paid, 'JST'): the time zone JST

@@ -14,5 +14,5 @@ same:
   (SELECT SUM(items.cost) FROM UNNEST(items) items): NUMERIC 4
   EXISTS(SELECT 1 FROM UNNEST(items) WHERE cost < qty AND sku IN UNNEST(['B'])): BOOL True
   SELECT SUM(y) FROM UNNEST([STRUCT([1, 2] AS ys), STRUCT([4])]) x, UNNEST(x.ys) y: INT64 7
-warned:
-  SELECT x FROM UNNEST(list_value(1)) x: the type of list_value(1) is not known
+refused:
+  SELECT x FROM UNNEST(ARRAY_TRANSFORM([1], e -> e + 1)) x: whose type is not known

@@ -7,6 +7,7 @@ from datetime import date
 from functools import cached_property
 from itertools import compress, groupby
 
+from martflow.modes.base import Shape
 from martflow.planning.disclosure import without_values
 from martflow.problems import CannotStartError, WarehouseError, counted, suggestion
 from martflow.project.calendar import date_range, date_spans
@@ -17,9 +18,12 @@ from martflow.record.reader import RecordReader
 from martflow.review.diff.rows import RowChanges, RowComparison, Side
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
-from martflow.sql.names import quoted
+from martflow.sql.names import TableName, quoted
 from martflow.state.inputs import Inputs
+from martflow.state.receipts import History, Mark
+from martflow.warehouse.column_change import ColumnChange, swaps
 from martflow.warehouse.formats import StoredDefinitions
+from martflow.warehouse.ledger import read_ledger
 from martflow.warehouse.protocol import Charge, Query, Rows, TableInfo, Warehouse
 from martflow.warehouse.sandbox import LastBuild, last_build, production_has_its_sql
 from martflow.warehouse.stop import Stop
@@ -31,16 +35,22 @@ class MartDiff:
     is_new: bool = False
     types: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
     """Before and after, of each column that is added, removed or retyped."""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """Each column's name in production, and its new one."""
     key: Sequence[str] = ()
     dates: Sequence[date] = ()
     """The days that were compared, unless the whole table was."""
     rows: RowChanges | None = None
     notes: list[str] = field(default_factory=list)
     error: str | None = None
+    is_certain: bool = True
+    """False where the sandbox's table may not show all that the edit changes."""
+    gave_other_rows: bool = False
+    """The receipts show it, whatever the tables do."""
 
     @property
     def differs(self) -> bool:
-        return bool(self.types or (self.rows and (self.rows.added or self.rows.removed or self.rows.changed)))
+        return bool(self.types or self.renamed or self.gave_other_rows or (self.rows and not self.rows.are_equal))
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,15 @@ class Comparer:
             tables = dict(zip(held, pool.map(self._tables, held), strict=True))
             self._require_the_key([after for _, after in tables.values() if after])
             found = dict(zip(held, pool.map(lambda node: self._mart(node, *tables[node]), held), strict=True))
+        self._pass_on_doubts(found)
         return Diff(found, [node for node in marts if node in expected and node not in found])
+
+    def _pass_on_doubts(self, found: Mapping[str, MartDiff]) -> None:
+        for node in [node for node, diff in found.items() if not diff.is_certain]:
+            for reader in found.keys() & self.project.graph.with_descendants([node]):
+                if found[reader].is_certain:
+                    found[reader].is_certain = False
+                    found[reader].notes.append(f"It rests on {found[node].label}, which may not show the whole change.")
 
     @cached_property
     def _inputs(self) -> Inputs:
@@ -108,8 +126,11 @@ class Comparer:
             table = self.warehouse.placement.written(mart.name)
             if after is None or (built := last_build(self.warehouse, mart, table, self.stop)) is None:
                 raise WarehouseError("its table in the sandbox is being written, or is gone. Try again.")
-            diff.types = dict(_changed_types(before.fields if before else (), after.fields))
+            diff.renamed = self._renamed(mart, before, after) if before else {}
+            diff.types = dict(_changed_types(_with_new_names(before.fields if before else (), diff), after.fields))
             diff.notes += self._cautions(mart, built)
+            if before and mart.mode.shape is Shape.CUMULATIVE and not mart.mode.is_final:
+                self._compare_receipts(mart, diff, before, after)
             own_dates = built.dates if mart.mode.is_partitioned else ()
             diff.dates = sorted({day for each in own_dates for day in date_range(*mart.mode.days_of(each))})
             self._compare_rows(mart, diff, before, after)
@@ -119,6 +140,30 @@ class Comparer:
             diff.error = error.message if is_safe else without_values(error, error.message)
         return diff
 
+    def _renamed(self, mart: Mart, before: TableInfo, after: TableInfo) -> dict[str, str]:
+        """Only a ledger tells whether production has made a swap of names."""
+        swapped = swaps(mart, before.fields)
+        if swapped and mart.mode.keeps_history:
+            swapped = self._history(self._in_production(mart), before).beginning.swapped
+        return ColumnChange(mart, before, after.fields, swapped).renames
+
+    def _history(self, mart: Mart, info: TableInfo, table: TableName | None = None) -> History:
+        return read_ledger(self.warehouse, mart, table or mart.name, info, self.stop).history
+
+    def _compare_receipts(self, mart: Mart, diff: MartDiff, before: TableInfo, after: TableInfo) -> None:
+        """A mart that adds to a clone of production's rows cannot lose those that its query no longer gives."""
+        theirs = self._history(self._in_production(mart), before).receipts
+        receipts = self._history(mart, after, self.warehouse.placement.written(mart.name)).receipts
+        for day, own in receipts.items():
+            if not own.lineage or (day in theirs and own.mark not in (Mark.REWRITTEN, Mark.REDEFINED)):
+                continue
+            diff.is_certain = False
+            if day in theirs and own.rows is not None and (rows := theirs[day].rows) not in (None, own.rows):
+                diff.gave_other_rows = True
+                diff.notes.append(f"For {day} its query gave {counted(own.rows, 'row')}, and production's {rows:,}.")
+        if not diff.is_certain and theirs.keys() & receipts.keys():
+            diff.notes.append("It began with production's rows. Those that its query no longer gives are still there.")
+
     def _compare_rows(self, mart: Mart, diff: MartDiff, before: TableInfo | None, after: TableInfo) -> None:
         limit = mart.settings.maximum_bytes_billed or self.project.settings.maximum_bytes_billed
         warehouse = self.warehouse.on_behalf_of(Charge("diff", diff.label, mart.settings.owner, limit))
@@ -126,16 +171,20 @@ class Comparer:
         def select(sql: str) -> Rows:
             return warehouse.query(Query(sql), self.stop)
 
-        table, condition = warehouse.placement.written(mart.name), self._condition(mart, after, diff.dates)
+        day = mart.settings.partition_by or ""
+        table, condition = warehouse.placement.written(mart.name), self._condition(day, after, diff.dates)
         if before is None:
             ((count,),) = select(f"SELECT COUNT(*) FROM {quoted(table)} AS t WHERE {condition}").values
             diff.rows = RowChanges(0, count, count, 0)
             return
-        shared = [(old, new) for new in after.fields if (old := find_field(before.fields, new.name))]
+        by_new_name = {diff.renamed.get(each.name, each.name).lower(): each for each in before.fields}
+        shared = [(old, new) for new in after.fields if (old := by_new_name.get(new.name.lower()))]
         names = [new.name.lower() for _, new in shared]
         key = self._key(mart, diff, names)
+        former_day = next((old.name for old, new in shared if new.name.lower() == day.lower()), day)
+        old_condition = self._condition(former_day, before, diff.dates)
         comparison = RowComparison(
-            Side(self._in_production(mart).name, [old for old, _ in shared], self._condition(mart, before, diff.dates)),
+            Side(self._in_production(mart).name, [old for old, _ in shared], old_condition),
             Side(table, [new for _, new in shared], condition),
             [names.index(name) for name in dict.fromkeys(map(str.lower, key))],
             self._shows_values(mart),
@@ -161,13 +210,13 @@ class Comparer:
             diff.notes.append(f"The key ({', '.join(key)}) was not used: {lacking[0]} is not in both tables.")
         return ()
 
-    def _condition(self, mart: Mart, info: TableInfo, dates: Sequence[date]) -> str:
+    def _condition(self, day: str, info: TableInfo, dates: Sequence[date]) -> str:
         """A table that the edit partitions for the first time may have no such column in production."""
-        column = find_field(info.fields, mart.settings.partition_by or "")
+        column = find_field(info.fields, day)
         if not dates or column is None or column.declared_type not in days.DATE_TYPES:
             return days.any_partition(info.required_filter, "t")
         runs = (
-            [day for _, day in run] for _, run in groupby(enumerate(dates), lambda each: each[1].toordinal() - each[0])
+            [its for _, its in run] for _, run in groupby(enumerate(dates), lambda each: each[1].toordinal() - each[0])
         )
         windows = (
             days.within(days.window_of(column, run[0], run[-1], self.project.settings.zone), "t") for run in runs
@@ -192,6 +241,10 @@ class Comparer:
                 yield f"Production has not built {date_spans(lacking)}."
         elif theirs and max(theirs.dates) != max(built.dates):
             yield f"Production holds {max(theirs.dates)}, and the sandbox {max(built.dates)}."
+
+
+def _with_new_names(fields: Sequence[Field], diff: MartDiff) -> list[Field]:
+    return [replace(each, name=diff.renamed.get(each.name, each.name)) for each in fields]
 
 
 def _changed_types(old: Sequence[Field], new: Sequence[Field]) -> Iterator[tuple[str, tuple[str | None, str | None]]]:

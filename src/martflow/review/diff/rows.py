@@ -5,16 +5,16 @@ Every value becomes its JSON text, so NULL and NaN equal themselves, and arrays,
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from martflow.sql.fields import Field
+from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.protocol import Rows
 
 COUNTS = ("before", "after", "added", "removed", "changed")
 MOST_EXAMPLES = 3
-_NOT_CAST = ("STRUCT", "JSON", "BYTES", "GEOGRAPHY")
+_NOT_CAST = ("JSON", "BYTES", "GEOGRAPHY")
 
 
 class Side(NamedTuple):
@@ -46,6 +46,10 @@ class RowChanges:
     examples: Sequence[Example] = ()
     repeated_keys: int = 0
     """If there are any, rows cannot be paired, and `changed` means nothing."""
+
+    @property
+    def are_equal(self) -> bool:
+        return not (self.added or self.removed or self.changed)
 
 
 @dataclass(frozen=True)
@@ -121,18 +125,41 @@ class RowComparison:
         return f"SELECT {number} AS side{''.join(columns)} FROM {quoted(side.table)} AS t WHERE {side.condition}"
 
     def _text(self, own: Field, theirs: Field) -> str:
-        column = value = f"t.{quoted(own.name)}"
+        column = f"t.{quoted(own.name)}"
+        value = self._comparable(column, own, theirs)
         if own.mode == "REPEATED":
-            return f"IF(ARRAY_LENGTH({column}) > 0, TO_JSON_STRING({column}), '[]')"  # A table stores NULL as [].
+            return f"IF(ARRAY_LENGTH({column}) > 0, TO_JSON_STRING({value}), '[]')"  # A table stores NULL as [].
+        return f"IF({column} IS NULL, 'NULL', TO_JSON_STRING({value}))"
+
+    def _comparable(self, value: str, own: Field, theirs: Field, depth: int = 0) -> str:
+        is_retyped = own.declared_type != theirs.declared_type
+        if own.mode == "REPEATED" or own.type == "STRUCT":
+            is_alike = (own.mode == "REPEATED") == (theirs.mode == "REPEATED") and bool(own.fields) == bool(
+                theirs.fields
+            )
+            is_taken_apart = is_alike and (is_retyped or (self.digits and _has_floats(own)))
+            return self._part_by_part(value, own, theirs, depth) if is_taken_apart else value
         if own.type == "FLOAT64":
-            value = f"({column} + 0)"  # -0 is 0.
-            if self.digits and theirs.declared_type == own.type:
+            value = f"({value} + 0)"  # -0 is 0.
+            if self.digits and not is_retyped:
                 value = f"SAFE_CAST(FORMAT('%.{self.digits - 1}e', {value}) AS FLOAT64)"
         if own.type == "GEOGRAPHY":
-            value = f"ST_ASTEXT({column})"
-        elif own.declared_type != theirs.declared_type and own.type not in _NOT_CAST:
-            value = f"CAST({value} AS STRING)"  # So 5 and '5' are one value, in a column that is retyped.
-        return f"IF({column} IS NULL, 'NULL', TO_JSON_STRING({value}))"
+            return f"ST_ASTEXT({value})"
+        # So 5 and '5' are one value, in a column that is retyped.
+        return f"CAST({value} AS STRING)" if is_retyped and own.type not in _NOT_CAST else value
+
+    def _part_by_part(self, value: str, own: Field, theirs: Field, depth: int) -> str:
+        """A struct is compared as a row is: by name, in the fields that both sides have."""
+        if own.mode == "REPEATED":
+            each, place = f"martflow_element{depth}", f"martflow_place{depth}"
+            element = self._comparable(each, *(replace(its, mode="NULLABLE") for its in (own, theirs)), depth + 1)
+            return f"ARRAY(SELECT {element} FROM UNNEST({value}) AS {each} WITH OFFSET AS {place} ORDER BY {place})"
+        parts = []
+        for part in sorted(own.fields, key=lambda each: each.name.lower()):
+            if twin := find_field(theirs.fields, part.name):
+                comparable = self._comparable(f"{value}.{quoted(part.name)}", part, twin, depth)
+                parts.append(f"{comparable} AS {quoted(min(part.name, twin.name))}")
+        return f"IF({value} IS NULL, NULL, STRUCT({', '.join(parts) or 'TRUE AS is_filled'}))"
 
     def _example(self, change: str, texts: Sequence[str]) -> Example:
         names, rest = [each.name for each in self.after.fields], texts[len(self._grouped) :]
@@ -143,3 +170,7 @@ class RowComparison:
         if change == "changed":
             return Example(change, key, {name: (old, new) for name, (old, new) in pairs.items() if old != new})
         return Example(change, key | {name: old or new for name, (old, new) in pairs.items()})
+
+
+def _has_floats(column: Field) -> bool:
+    return column.type == "FLOAT64" or any(map(_has_floats, column.fields))

@@ -9,7 +9,6 @@ from itertools import pairwise
 from sqlglot.tokenizer_core import Token
 from sqlglot.tokenizer_core import TokenType as T
 
-from martflow.problems import Location, WarehouseError
 from martflow.sql.edits import tokens_of
 
 _ENDING = {"SELECT", "EXTEND", "AGGREGATE", "AS", "PIVOT", "UNPIVOT", "UNION", "INTERSECT", "EXCEPT"}
@@ -30,7 +29,7 @@ class _Level:
     """Each from its `|>`."""
 
 
-def with_steps_apart(text: str, path: str) -> str:
+def with_steps_apart(text: str) -> str:
     """Every line keeps its number."""
     levels, ended = [_Level()], []
     for token in tokens_of(text):
@@ -46,20 +45,17 @@ def with_steps_apart(text: str, path: str) -> str:
             level.steps[-1].append(token)
         elif kind == T.SELECT and level.select_at is None:
             level.select_at = token.start
-    insertions = [each for level in (*ended, *levels) for each in _insertions(level, text, path)]
+    insertions = [each for level in (*ended, *levels) for each in _insertions(level)]
     for at, inserted in sorted(insertions, key=lambda each: each[0], reverse=True):
         text = text[:at] + inserted + text[at:]
     return text
 
 
-def _insertions(level: _Level, text: str, path: str) -> list[tuple[int, str]]:
+def _insertions(level: _Level) -> list[tuple[int, str]]:
     found, gathered = [], list[list[Token]]()
     if level.steps and level.select_at is not None:
         found += [(level.select_at, "FROM ("), (level.steps[0][0].start, ") ")]
     for pipe, *step in level.steps:
-        if "GROUP AND ORDER BY" in " ".join(_words(step)):
-            message = "the local target cannot run GROUP AND ORDER BY. Write GROUP BY, and then |> ORDER BY."
-            raise WarehouseError(message, Location.of_offset(path, text, pipe.start))
         if any(_would_overtake(step, earlier) for earlier in gathered):
             found.append((pipe.start, "|> SELECT * "))
             gathered = []

@@ -63,7 +63,7 @@ def translate(query: Query, default_project: str, catalog: Catalog) -> Translati
     try:
         analysed = query.analysed or analyse(query.sql, query.path, default_project, query.parameters)
         if analysed.script.first_pipe:
-            query = replace(query, sql=with_steps_apart(query.sql, query.path))
+            query = replace(query, sql=with_steps_apart(query.sql))
             analysed = analyse(query.sql, query.path, default_project, query.parameters)
     except UnparsedSqlError as error:
         (problem,) = error.problems

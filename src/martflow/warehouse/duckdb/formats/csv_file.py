@@ -1,85 +1,108 @@
-"""The header and the lines of a CSV file. DuckDB's strict reader splits the rest, but it knows no line numbers."""
+"""The one reader of a CSV file. It hands DuckDB rows that are numbered, of one width, and quoted in one way.
 
-import csv
+Python's own reader cannot tell `""` from an empty cell, and DuckDB's names neither the line nor the remedy.
+"""
+
 import re
 from collections.abc import Iterator
-from itertools import chain, islice, tee
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from martflow.sql.names import normalized
-from martflow.warehouse.duckdb.formats.reading import MAX_ROW_BYTES, Reading
+from martflow.warehouse.duckdb.formats.reading import MAX_ROW_BYTES, ROW_BYTES_IN_PARALLEL, Reading, text_rows
 
-_DELIMITERS = ",;\t|"
-_CHUNK = 2**20
+_DELIMITERS = "\t;|,"
+"""A comma is the likeliest to stand inside a name, so it loses a tie."""
+_IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'
+_CLOSES_A_QUOTE = re.compile(f'{_IN_QUOTES}"').match
+_MOST_BYTES_A_LETTER = 4
 TITLE_HINT = " If lines stand above the header, set `skip_rows` in sql/_sources.yml."
 
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-    text: str
+_Cell = str | None
+"""None for an empty one with no quotes."""
 
 
 class CsvFile:
     def __init__(self, reading: Reading) -> None:
-        """Reads the header and the first row. Raises InvalidFileError."""
-        self._reading = reading
-        lines = enumerate(reading.lines(reading.rule.skip_rows), start=reading.rule.skip_rows)
-        self._above, first = next((each for each in lines if each[1].strip(_DELIMITERS + " \n")), (0, ""))
-        self.delimiter = _delimiter(reading, first)
-        self.is_spaced = f"{self.delimiter} " in first
-        """Spaces follow its separators, which DuckDB would keep."""
-        rows = self._rows()
-        if not first or not (header := next(rows, None)):
+        """Reads the header. Raises InvalidFileError."""
+        self._reading, skipped = reading, reading.rule.skip_rows
+        self._lines = enumerate(reading.lines(skipped), start=skipped + 1)
+        self.header_line, first = next((each for each in self._lines if each[1].strip(_DELIMITERS + " \n")), (1, ""))
+        if not first:
             raise reading.error(1, "the file has no header. Start it with the column names.")
-        self._header, self.header_line = header, header.line
-        self.names = [normalized(name).strip() for name in header.cells]
+        self.delimiter = _delimiter(reading, first)
+        self._is_spaced = f"{self.delimiter} " in first
+        """Spaces follow its separators, and are no part of the values."""
+        self._cell = _cell_pattern(self.delimiter)
+        self.names = [normalized(name or "").strip() for name in self._split(self.header_line, first)]
         self._check_header()
-        self.width = max(index for index, name in enumerate(self.names) if name) + 1
+        self._width = max(index for index, name in enumerate(self.names) if name) + 1
         """Up to its last named column."""
-        if row := next(rows, None):
-            self._check(row)
-            self._check_for_hidden_columns(row)
 
-    def copy_body(self, copy: Path) -> None:
-        """As UTF-8 with one kind of line end, which is all that DuckDB reads."""
-        with self._reading.opened() as file, copy.open("w", encoding="utf-8", newline="") as output:
-            for _ in range(self.header_line + self._header.text.rstrip("\n").count("\n")):
-                file.readline()
-            while chunk := file.read(_CHUNK):
-                self._reading.stop.check()
-                output.write(chunk)
-
-    def tidy_body(self, copy: Path) -> None:
-        """The same, row by row, without blank rows, spare spaces and spare separators. Raises at a faulty row."""
-        spaces, delimiter = " *" if self.is_spaced else "", re.escape(self.delimiter)
-        as_written = re.compile(rf'{spaces}("(?:[^"]|"")*+"|[^{delimiter}\n]*){delimiter}?').findall
+    def rows(self, copy: Path) -> str:
+        """SQL for those that hold anything, if only `""`: `line`, and then c0, c1, … Raises at a faulty one."""
+        is_tidy, delimiter, is_simple = self._tidy_pattern().fullmatch, self.delimiter, True
+        longest, is_first = ROW_BYTES_IN_PARALLEL // _MOST_BYTES_A_LETTER - 100, True
         with copy.open("w", encoding="utf-8", newline="") as output:
-            for row in islice(self._rows(), 1, None):
-                self._check(row)
-                output.write(self.delimiter.join(as_written(row.text + "\n")[: self.width]) + "\n")
+            for number, text in self._lines:
+                if is_first or len(text) > longest or not is_tidy(text):
+                    text = self._tidied(number, text, is_first)
+                    is_simple = is_simple and len(text) <= longest and "\n" not in text[:-1]
+                    is_first = is_first and not text
+                if text:
+                    output.write(f"{number}{delimiter}{text}")
+        return text_rows(copy, len(self.names), delimiter, parallel=is_simple)
 
-    def line_of(self, number: int) -> int:
-        """Where the row starts that is so many below the header."""
-        return next(islice(self._rows(), number, None), self._header).line
+    def _tidy_pattern(self) -> re.Pattern[str]:
+        """For a line that `_tidied` would only quote otherwise, as most are. One match is far quicker than a split."""
+        delimiter = re.escape(self.delimiter)
+        value = rf'(?:"{_IN_QUOTES}"|(?! )[^"{delimiter}\n]*+)'
+        is_blank = rf'[\s"{delimiter}]*+$'
+        is_header = rf'\ufeff|"?{re.escape(self.names[0])}\s*"?[{delimiter}\n]'
+        return re.compile(f"(?!{is_blank}|{is_header}){delimiter.join(value if name else '' for name in self.names)}\n")
 
-    def _rows(self) -> Iterator[_Row]:
-        """Every row that holds anything, if only `""`."""
-        csv.field_size_limit(MAX_ROW_BYTES)
-        parsed, as_written = tee(self._reading.lines(self._above))
-        reader = csv.reader(parsed, delimiter=self.delimiter, skipinitialspace=self.is_spaced, strict=True)
-        start = self._above + 1
-        try:
-            for cells in reader:
-                end = self._above + reader.line_num + 1
-                text = "".join(islice(as_written, end - start))
-                if '""' in text or any(map(str.strip, cells)):
-                    yield _Row(start, cells, text)
-                start = end
-        except csv.Error as error:
-            message = f'this row cannot be split ({error}). Close each quote, and write one inside a value as "".'
-            raise self._reading.error(start, message) from None
+    def _tidied(self, number: int, text: str, is_first: bool) -> str:
+        """Empty for a blank row."""
+        cells = self._split(number, text)
+        if not any(cell == "" or (cell and cell.strip()) for cell in cells):
+            return ""
+        self._check(number, [cell or "" for cell in cells], is_first)
+        kept = [*cells[: self._width], *[None] * (len(self.names) - self._width)]
+        return self.delimiter.join("" if cell is None else '"' + cell.replace('"', '""') + '"' for cell in kept) + "\n"
+
+    def _split(self, number: int, text: str) -> list[_Cell]:
+        """It takes further lines while a quote is open."""
+        cells: list[_Cell] = []
+        at = 0
+        while True:
+            found = self._cell.match(text, at)
+            assert found
+            if found["quoted"] is not None and not found["closed"]:
+                text, at = "".join([text[at:], *self._rest_of_quote(number)]), 0
+                continue
+            if found["end"] is None:
+                raise self._unsplit(number, "text follows a closing quote")
+            if found["quoted"] is not None:
+                cells.append(found["quoted"].replace('""', '"'))
+            else:
+                cells.append((found["bare"].lstrip(" ") if self._is_spaced else found["bare"]) or None)
+            if found["end"] != self.delimiter:
+                return cells
+            at = found.end()
+
+    def _rest_of_quote(self, number: int) -> Iterator[str]:
+        size = 0
+        for _, text in self._lines:
+            yield text
+            if _CLOSES_A_QUOTE(text):
+                return
+            if (size := size + len(text)) > MAX_ROW_BYTES:
+                break
+        raise self._unsplit(number, "a quote is not closed")
+
+    def _unsplit(self, number: int, cause: str) -> Exception:
+        advice = 'Close each quote, and write one inside a value as "".'
+        return self._reading.error(number, f"this row cannot be split ({cause}). {advice}")
 
     def _check_header(self) -> None:
         seen, error = set(), self._reading.error
@@ -90,24 +113,29 @@ class CsvFile:
         if not seen or (not self._reading.schema and all(name[0].isdigit() for name in seen)):
             raise error(self.header_line, "this line holds values, not column names. Add a header above it.")
 
-    def _check(self, row: _Row) -> None:
-        (line, cells, _), names, error = row, self.names, self._reading.error
+    def _check(self, line: int, cells: list[str], is_first: bool) -> None:
+        names, error = self.names, self._reading.error
         header = f"the header on line {self.header_line}"
-        if len(cells) < self.width or any(map(str.strip, cells[len(names) :])):
+        if len(cells) < self._width or any(map(str.strip, cells[len(names) :])):
             cause = f"this row has {len(cells)} fields, but {header} has {len(names)}."
             raise error(line, f"{cause} Put a value that holds the separator in quotes.{TITLE_HINT}")
         for number, (name, cell) in enumerate(zip(names, cells, strict=False), start=1) if "" in names else ():
             if not name and cell.strip():
                 raise error(line, f"field {number} has a value, but no name in {header}. Name the column.{TITLE_HINT}")
-        if cells[: self.width] == names[: self.width]:
+        if all(cell.strip('\ufeff" ') == name for name, cell in zip(names, cells, strict=False)):
             raise error(line, f"this row repeats {header}, as when files are joined. Remove it.")
+        # Under a title, a table with another separator would pass for one column of text.
+        may_hide_some = is_first and len(names) == 1 and not self._reading.rule.delimiter
+        if may_hide_some and set(_DELIMITERS[:-1]) & set(chain(*names, *cells)):
+            cause = f"{header} has one column, but this row seems to have more."
+            raise error(line, f"{cause}{TITLE_HINT} If not, set `delimiter` there.")
 
-    def _check_for_hidden_columns(self, row: _Row) -> None:
-        """Under a title, a table with another separator would pass for one column of text."""
-        may_hide_some = len(self.names) == 1 and not self._reading.rule.delimiter
-        if may_hide_some and set(_DELIMITERS[1:]) & set(chain(*self.names, *row.cells)):
-            cause = f"the header on line {self.header_line} has one column, but this row seems to have more."
-            raise self._reading.error(row.line, f"{cause}{TITLE_HINT} If not, set `delimiter` there.")
+
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    """A quote that does not open a cell is text, as in 5" nail."""
+    separator = re.escape(delimiter)
+    quoted = f' *"(?P<quoted>{_IN_QUOTES})(?P<closed>" *)?'
+    return re.compile(rf"(?:{quoted}|(?P<bare>[^{separator}\n]*))(?P<end>{separator}|\n|\Z)?")
 
 
 def _delimiter(reading: Reading, header: str) -> str:
@@ -115,7 +143,6 @@ def _delimiter(reading: Reading, header: str) -> str:
         return reading.rule.delimiter.replace("tab", "\t")
     if reading.path.lower().endswith(".tsv"):
         return "\t"
-    try:
-        return csv.Sniffer().sniff(header[:10_000], _DELIMITERS).delimiter
-    except csv.Error:
-        return ","  # A header of one column has no separator to find.
+    outside_quotes = "".join(header.split('"')[::2])
+    likeliest = max(_DELIMITERS, key=outside_quotes.count)
+    return likeliest if likeliest in outside_quotes else ","

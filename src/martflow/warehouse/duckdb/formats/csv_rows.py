@@ -1,23 +1,20 @@
-"""CSV and TSV. DuckDB's sniffer drops rows and columns in silence, so it is told the columns, and reads them as text.
+"""CSV and TSV: the types of their columns, and their values.
 
 One scan finds the columns whose values are all plain. Only the others pay for a closer look.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
-
-import duckdb
 
 from martflow.problems import InvalidFileError
 from martflow.sql.fields import Field
 from martflow.warehouse.duckdb.formats.csv_file import TITLE_HINT, CsvFile
 from martflow.warehouse.duckdb.formats.inference import infer_type
-from martflow.warehouse.duckdb.formats.reading import Reading, Texts, text_rows
+from martflow.warehouse.duckdb.formats.reading import Reading, Texts
 from martflow.warehouse.duckdb.formats.text_values import (
     converted,
+    fits,
     invalid,
     is_empty,
     is_plain,
@@ -25,9 +22,11 @@ from martflow.warehouse.duckdb.formats.text_values import (
     plain_value,
     unfilled,
 )
-from martflow.warehouse.duckdb.syntax import identifier, literal
+from martflow.warehouse.duckdb.syntax import identifier
 
 SAMPLE_ROWS = 5000
+_NUMBERS = ("INT64", "FLOAT64", "NUMERIC", "BIGNUMERIC")
+_THOUSANDS = r"[+-]?[1-9]\d{0,2}\.\d{3}"
 
 
 class _Column(NamedTuple):
@@ -38,39 +37,17 @@ class _Column(NamedTuple):
 
 
 def read_csv(reading: Reading) -> str:
-    file, body = CsvFile(reading), reading.scratch / "body.csv"
-    if not file.is_spaced:
-        file.copy_body(body)
-        # DuckDB names neither the line nor the remedy, and it refuses some rows that are only untidy or long.
-        with suppress(duckdb.InvalidInputException, duckdb.NotImplementedException):
-            return _select(file, Texts(reading, _rows(file, body, parallel=True), file.line_of))
-    file.tidy_body(body)
-    return _select(file, Texts(reading, _rows(file, body, parallel=False), file.line_of))
-
-
-def _rows(file: CsvFile, body: Path, parallel: bool) -> str:
-    """Those that hold anything. It fails at one that `CsvFile` would refuse."""
-    names = {f"c{index}": name for index, name in enumerate(file.names[: file.width])}
-    blank = {text: rf"coalesce(regexp_full_match({text}, '[\s\pZ]+'), {text} IS NULL)" for text in names}
-    faults = [
-        " AND ".join(f"{text} = {literal(name)}" for text, name in names.items() if name),
-        *(f"{text} != '' AND NOT {blank[text]}" for text, name in names.items() if not name),
-    ]
-    return (
-        f"(SELECT row_number() OVER () AS line, * FROM {text_rows(body, file.width, file.delimiter, parallel)} "
-        f"WHERE CASE WHEN {' OR '.join(faults)} THEN error('a row is faulty') WHEN c0 BETWEEN '!' AND '~' THEN true "
-        f"ELSE NOT ({' AND '.join(blank.values())}) END)"
-    )
-
-
-def _select(file: CsvFile, texts: Texts) -> str:
-    reading = texts.reading
+    file = CsvFile(reading)
+    texts = Texts(reading, file.rows(reading.scratch / "rows.csv"))
     columns = _declared(file, reading, reading.schema) if reading.schema else _guessed(file, texts)
     tests = ", ".join(f"bool_and({column.is_plain})" for column in columns)
     (are_plain,) = reading.cursor.execute(f"SELECT {tests} FROM {texts.rows}").fetchall()
     values = []
     for (text, field, _), plain in zip(columns, are_plain, strict=True):
-        value = _checked(texts, text, field) if plain is False else plain_value(text, field.type)
+        field = _checked(texts, text, field) if plain is False else field
+        if field.type in _NUMBERS and file.delimiter != "," and not reading.rule.decimal_point:
+            _refuse_thousands(texts, text, field)
+        value = (converted if plain is False else plain_value)(text, field.type)
         values.append(f"{value} AS {identifier(field.name)}")
     return f"SELECT {', '.join(values)} FROM {texts.rows}"
 
@@ -98,8 +75,8 @@ def _guessed(file: CsvFile, texts: Texts) -> list[_Column]:
     return columns
 
 
-def _checked(texts: Texts, text: str, field: Field) -> str:
-    """The value of a column that is not plain throughout. Raises at the first that does not fit."""
+def _checked(texts: Texts, text: str, field: Field) -> Field:
+    """The field of a column that is not plain throughout. Raises at the first value that does not fit."""
     fix = "Correct the value, or the column's type."
     if not texts.reading.schema:
         field, fix = replace(field, type=infer_type(texts, text, field.name).type), "Correct the value."
@@ -107,4 +84,15 @@ def _checked(texts: Texts, text: str, field: Field) -> str:
         raise texts.reading.error(found[0], invalid(field.name, found[1], field.type, fix))
     if field.mode == "REQUIRED" and (found := texts.first(is_empty(text, field.type))):
         raise texts.reading.error(found[0], unfilled(field.name))
-    return converted(text, field.type)
+    return field
+
+
+def _refuse_thousands(texts: Texts, text: str, field: Field) -> None:
+    """A spreadsheet that separates by no comma may write 1.200 for 1200. A value such as 1.5 shows that it does not."""
+    has_point, is_ambiguous = f"contains({text}, '.')", fits(text, _THOUSANDS)
+    if not (first := texts.first(has_point, text, is_ambiguous)) or not first[2]:
+        return
+    if not texts.first(f"{has_point} AND NOT {is_ambiguous}"):
+        cause = f"{field.name} has {first[1].strip()!r}, which may be a local way to write thousands. Write 1200."
+        advice = "If the point marks decimals, set `decimal_point: true` in sql/_sources.yml."
+        raise texts.reading.error(first[0], f"{cause} {advice}")

@@ -3,7 +3,7 @@
 import csv
 import glob
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -18,7 +18,7 @@ from martflow.warehouse.duckdb.syntax import literal
 from martflow.warehouse.stop import Stop
 
 MAX_ROW_BYTES = 16 * 1024 * 1024
-_ROW_BYTES_IN_PARALLEL = 2 * 1024 * 1024
+ROW_BYTES_IN_PARALLEL = 2 * 1024 * 1024
 """Each thread holds buffers of several times this."""
 
 
@@ -74,9 +74,8 @@ class Reading:
         file = self.scratch / "texts.csv"
         with file.open("w", encoding="utf-8", newline="") as output:
             csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
-        names = ", ".join(["line", *(f"c{index}" for index in range(width))])
-        self.cursor.execute(f"CREATE OR REPLACE TEMP TABLE texts({names}) AS FROM {text_rows(file, width + 1)}")
-        return Texts(self, "texts", int)
+        self.cursor.execute(f"CREATE OR REPLACE TEMP TABLE texts AS FROM {text_rows(file, width)}")
+        return Texts(self, "texts")
 
     def match_schema(self, schema: Sequence[Field], names: Sequence[str], line: int, hint: str = "") -> list[int]:
         """For each column of the schema, its position among the file's `names`."""
@@ -96,19 +95,17 @@ class Texts:
 
     reading: Reading
     rows: str
-    line_of: Callable[[Any], int]
-    """Gives the line in the file that a value of `line` stands for."""
 
     def first(self, condition: str, *values: str) -> tuple[Any, ...]:
         """The line and the values of the first row that meets it. Empty if none does."""
         query = f"SELECT {', '.join(['line', *values])} FROM {self.rows} WHERE {condition} LIMIT 1"
-        return next(((self.line_of(line), *rest) for line, *rest in self.reading.cursor.execute(query).fetchall()), ())
+        return self.reading.cursor.execute(query).fetchone() or ()
 
 
 def text_rows(file: Path, width: int, delimiter: str = ",", parallel: bool = False) -> str:
-    """DuckDB's strict reader, which guesses nothing. An empty cell is NULL, and `""` is empty text."""
-    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
-    longest = _ROW_BYTES_IN_PARALLEL if parallel else MAX_ROW_BYTES
+    """Loads the rows that a reader has written out. An empty cell is NULL, and `""` is empty text."""
+    columns = ", ".join(["line: 'BIGINT'", *(f"c{index}: 'VARCHAR'" for index in range(width))])
+    longest = ROW_BYTES_IN_PARALLEL if parallel else MAX_ROW_BYTES
     return (
         f"read_csv({file_literal(file)}, columns = {{{columns}}}, delim = {literal(delimiter)}, parallel = {parallel}, "
         "auto_detect = false, strict_mode = true, header = false, quote = '\"', escape = '\"', new_line = '\\n', "

@@ -15,7 +15,7 @@ FORMS = {
     "INT64": (r"[+-]?\d+(\.0*)?", "1200"),
     "FLOAT64": (rf"{_NUMBER}|(?i:[+-]?(inf|infinity|nan))", "1200.5"),
     "NUMERIC": (_NUMBER, "1200.5"),
-    "BIGNUMERIC": (_NUMBER, "1200.5"),
+    "BIGNUMERIC": (r"[+-]?(\d+(\.\d{0,18}0*)?|\.\d{1,18}0*|\d+\.?\d*[eE]\+?\d+)", "1200.5, with up to 18 decimals"),
     "BOOL": (r"(?i:true|false|t|f|yes|no|y|n|1|0)", "true"),
     "DATE": (DATE, "2025-01-31"),
     "TIME": (TIME, "09:30:00"),

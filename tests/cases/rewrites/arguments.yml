@@ -1,0 +1,11 @@
+same:
+  CREATE TEMP FUNCTION f(n INT64) AS ((SELECT n * MAX(qty) FROM shop.orders)); SELECT f(COUNT(*)) FROM UNNEST([1, 2]): INT64 6
+  CREATE TEMP FUNCTION f(n INT64) AS ((SELECT COUNT(*) FROM UNNEST([1, 8]) AS x WHERE x > n)); SELECT f(COUNT(*)) FROM UNNEST([1, 2]): INT64 1
+  CREATE TEMP FUNCTION f(n INT64) AS ((SELECT MAX(qty - n) FROM shop.orders)); SELECT f(qty) FROM (SELECT 1 AS qty) AS orders: INT64 2
+  CREATE TEMP FUNCTION f(n INT64) AS ((SELECT SUM(n) FROM UNNEST([1, 2]))); SELECT f(qty) FROM shop.orders: INT64 6
+  SELECT (SELECT SUM(qty) FROM UNNEST(tags)) FROM shop.orders: INT64 6
+  CREATE TEMP FUNCTION f(n STRING) AS (CONCAT('_argument_0', n)); SELECT f(note) FROM shop.orders: STRING _argument_0a_b
+  CREATE TEMP AGGREGATE FUNCTION f(v INT64, k INT64 NOT AGGREGATE) AS (SUM(v) * k + COUNT(*)); SELECT f(x, 2) AS x FROM UNNEST([1, 2]) x GROUP BY ALL HAVING f(x, 1) > 0: INT64 8
+refused:
+  CREATE TEMP FUNCTION f(n ANY TYPE) AS ((SELECT v FROM (SELECT n AS v))); SELECT qty FROM shop.orders WHERE f(RAND()) < 2: as an argument here
+  CREATE TEMP AGGREGATE FUNCTION f(v INT64) AS (SUM(v)); SELECT f(qty) OVER () FROM shop.orders: f with OVER

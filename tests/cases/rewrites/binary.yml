@@ -1,0 +1,15 @@
+same:
+  TO_HEX(REPLACE(b'a-b', b'-', b'_')): STRING 615f62
+  STRPOS(b'a-b', b'-'): INT64 2
+  STRPOS(b'\xc3\xa9-', b'-'): INT64 3
+  TO_HEX(UPPER(b'a\xe9') || LEFT(b'\xc3\xa9', 1) || LPAD(b'a', 2, b'\x00')): STRING 41e9c30061
+  TO_HEX(ARRAY_TO_STRING(SPLIT(b'a,\xff', b','), b'\x00')): STRING 6100ff
+  TO_HEX(REGEXP_EXTRACT(b'a\xffb', b'a(.)')): STRING ff
+  TO_CODE_POINTS(REVERSE(CODE_POINTS_TO_BYTES([255, 0]))): ARRAY<INT64> [0, 255]
+  TO_BASE32(FROM_BASE32('mfrggzdf74')): STRING MFRGGZDF74======
+  SUBSTR(TO_HEX(SHA512('')), 1, 16): STRING cf83e1357eefb8bd
+  FARM_FINGERPRINT('1footrue'): INT64 -1541654101129638711
+  FARM_FINGERPRINT(b'a'): INT64 -5528939962900187677
+fails:
+  CODE_POINTS_TO_BYTES([256]): a byte is 0 to 255
+  FROM_BASE32(note): no base32
