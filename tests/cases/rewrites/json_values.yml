@@ -46,6 +46,7 @@ same:
   JSON_KEYS(JSON '{"b":{"c":1},"a":2}'): ARRAY<STRING> [a, b, b.c]
   JSON_KEYS(JSON '[{"a.x":[{"b":{"c":1}}]}]', 2, mode => 'lax'): ARRAY<STRING> ["a.x", "a.x".b]
   JSON_ARRAY_APPEND(JSON '{"a":[1],"b":null}', '$.a', tags, '$.b', 2): JSON {"a":[1,"new","sale"],"b":[2]}
+  TO_JSON_STRING(MAKE_INTERVAL(1, 6, 15, 10, 0, 20)): STRING "P1Y6M15DT10H20S"
 fails:
   BOOL(JSON '1'): no BOOL
   JSON_VALUE('{"a":1}', 'a'): a path that JSON_VALUE does not take

@@ -152,7 +152,7 @@ class RowComparison:
         """A struct is compared as a row is: by name, in the fields that both sides have."""
         if own.mode == "REPEATED":
             each, place = f"martflow_element{depth}", f"martflow_place{depth}"
-            element = self._comparable(each, *(replace(its, mode="NULLABLE") for its in (own, theirs)), depth + 1)
+            element = self._comparable(each, replace(own, mode="NULLABLE"), replace(theirs, mode="NULLABLE"), depth + 1)
             return f"ARRAY(SELECT {element} FROM UNNEST({value}) AS {each} WITH OFFSET AS {place} ORDER BY {place})"
         parts = []
         for part in sorted(own.fields, key=lambda each: each.name.lower()):

@@ -98,6 +98,11 @@ def in_calendar(value: str, node: exp.Expr, w: Writer) -> str:
     return using(lambda x: w.failing(node, f"year({x}) NOT BETWEEN 1 AND 9999", message, x), value)
 
 
+def interval_parts(x: str) -> str:
+    """Its months, days and microseconds, as three arguments."""
+    return f"year({x}) * 12 + month({x}), day({x}), (hour({x}) * 60 + minute({x})) * 60000000 + microsecond({x})"
+
+
 def on_a_day(time: str) -> str:
     """A TIME as a DATETIME, which more of DuckDB's functions take."""
     return f"(DATE '1970-01-01' + {time})"

@@ -12,7 +12,7 @@ from functools import wraps
 from typing import Any
 
 import duckdb
-import farmhash
+import farmhash  # type: ignore[import-untyped]
 
 from martflow.warehouse.duckdb.json_text import json_appended, json_keys, json_pointer, parsed_json, readable_json
 
@@ -99,6 +99,16 @@ def _justified(months: int, days: int, micros: int, moves_hours: bool, moves_day
     return [months, days, micros]
 
 
+def _iso_interval(months: int, days: int, micros: int) -> str:
+    years, hours = int(Fraction(months, 12)), int(Fraction(micros, _DAY // 24))
+    minutes = int(Fraction(micros, 60 * 10**6))
+    seconds = Decimal(micros - minutes * 60 * 10**6).scaleb(-6).normalize()
+    date = {"Y": years, "M": months - 12 * years, "D": days}
+    time = {"H": hours, "M": minutes - 60 * hours, "S": seconds and f"{seconds:f}"}
+    day, clock = ("".join(f"{count}{unit}" for unit, count in each.items() if count) for each in (date, time))
+    return f"P{day}T{clock}" if clock else f"P{day or '0Y'}"
+
+
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "fingerprint": (_fingerprint, "BLOB -> BIGINT"),
     "sha512": (lambda value: hashlib.sha512(value).digest(), "BLOB -> BLOB"),
@@ -115,6 +125,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "mean": (_mean, "VARCHAR[] BIGINT -> VARCHAR"),
     "float_sum": (_float_sum, "DOUBLE[] -> DOUBLE"),
     "justified": (_justified, "BIGINT BIGINT BIGINT BOOLEAN BOOLEAN -> BIGINT[]"),
+    "iso_interval": (_iso_interval, "BIGINT BIGINT BIGINT -> VARCHAR"),
     "json_pointer": (json_pointer, "VARCHAR BOOLEAN -> VARCHAR"),
     "readable_json": (readable_json, "VARCHAR VARCHAR -> VARCHAR"),
     "parsed_json": (parsed_json, "VARCHAR BOOLEAN -> VARCHAR"),

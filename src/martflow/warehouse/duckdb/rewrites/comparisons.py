@@ -13,7 +13,14 @@ from martflow.warehouse.duckdb.syntax import identifier
 from martflow.warehouse.duckdb.traits import is_volatile
 from martflow.warehouse.duckdb.writer import Writer
 
-_OPERATORS = {exp.EQ: "=", exp.NEQ: "=", exp.GT: ">", exp.GTE: ">=", exp.LT: ">", exp.LTE: ">="}
+_OPERATORS: dict[type[exp.Expr], str] = {
+    exp.EQ: "=",
+    exp.NEQ: "=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+    exp.LT: ">",
+    exp.LTE: ">=",
+}
 _ADVICE = "Leave it out with IS_NAN."
 
 

@@ -8,6 +8,7 @@ from martflow.warehouse.duckdb.calendar_sql import (
     MICROSECONDS,
     MONTHS,
     in_calendar,
+    interval_parts,
     on_a_day,
     part_of,
     span,
@@ -44,9 +45,8 @@ def make_interval(node: exp.MakeInterval, w: Writer) -> str:
 @rule(exp.JustifyDays, exp.JustifyHours, exp.JustifyInterval)
 def justify(node: exp.Expr, w: Writer) -> str:
     def parts(x: str) -> str:
-        micros = f"(hour({x}) * 60 + minute({x})) * 60000000 + microsecond({x})"
         moves = f"{not isinstance(node, exp.JustifyDays)}, {not isinstance(node, exp.JustifyHours)}"
-        return f"martflow_justified(year({x}) * 12 + month({x}), day({x}), {micros}, {moves})"
+        return f"martflow_justified({interval_parts(x)}, {moves})"
 
     return using(
         lambda x: f"(to_months({x}[1]) + to_days({x}[2]) + to_microseconds({x}[3]))", using(parts, w.sql(node.this))

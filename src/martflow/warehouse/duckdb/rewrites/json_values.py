@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from martflow.sql import types as t
 from martflow.sql.statements import WRITTEN
-from martflow.warehouse.duckdb.calendar_sql import to_civil
+from martflow.warehouse.duckdb.calendar_sql import interval_parts, to_civil
 from martflow.warehouse.duckdb.conversions import as_text, clock_text, from_text
 from martflow.warehouse.duckdb.json_text import json_pointer
 from martflow.warehouse.duckdb.rewrites.registry import rule
@@ -148,7 +148,7 @@ def scalar(node: exp.Expr, w: Writer) -> str | None:
 
 
 def _value_text(node: exp.Expr, w: Writer) -> str:
-    return _json_text(w.sql(node), w.type(node), quote_wide=False)
+    return _json_text(w.sql(node), w.type(node), w, quote_wide=False)
 
 
 def _array_text(texts: Iterable[str]) -> str:
@@ -165,7 +165,7 @@ def make_object(node: exp.JSONObject, w: Writer) -> str:
     """Of two values for one key, the first stays."""
     pairs = node.expressions
     if len(pairs) == 1 and (kind := w.type(pairs[0].expression)).parts and w.type(pairs[0].this).name == "ARRAY":
-        each = _json_text("_each", kind.element, quote_wide=False)
+        each = _json_text("_each", kind.element, w, quote_wide=False)
         names, texts = w.sql(pairs[0].this), f"list_transform({w.sql(pairs[0].expression)}, lambda _each: {each})"
     else:
         names = cast(f"[{', '.join(w.sql(pair.this) for pair in pairs)}]", t.array_of(t.STRING))
@@ -227,18 +227,18 @@ def serialise(node: exp.JSONFormat, w: Writer) -> str:
     if (options := node.args.get("options")) and options != exp.false():
         w.refuse(node, f"{w.name(node)} with a second argument")
     kind, is_value = w.type(node.this), bool(node.args.get("to_json"))
-    text = _json_text(w.sql(node.this), kind, quote_wide=not is_value)
+    text = _json_text(w.sql(node.this), kind, w, quote_wide=not is_value)
     return _sorted(text) if is_value else text
 
 
-def _json_text(value: str, kind: t.Type, quote_wide: bool) -> str:
+def _json_text(value: str, kind: t.Type, w: Writer, quote_wide: bool) -> str:
     def write(x: str) -> str:
         if kind.name == "ARRAY":
-            each = _json_text("_each", kind.element, quote_wide)
+            each = _json_text("_each", kind.element, w, quote_wide)
             return f"'[' || array_to_string(list_transform({x}, lambda _each: {each}), ',') || ']'"
         if kind.name == "STRUCT":
             fields = (
-                f"to_json({literal(name)}) || ':' || {_json_text(member(x, key), part, quote_wide)}"
+                f"to_json({literal(name)}) || ':' || {_json_text(member(x, key), part, w, quote_wide)}"
                 for name, key, part in zip(kind.names, kind.keys, kind.parts, strict=True)
             )
             return f"CASE WHEN {x} IS NOT NULL THEN '{{' || concat_ws(',', {', '.join(fields)}) || '}}' END"
@@ -255,6 +255,8 @@ def _json_text(value: str, kind: t.Type, quote_wide: bool) -> str:
             return f"json_normalize({x})"
         if kind in (t.DATETIME, t.TIMESTAMP):
             x = clock_text(to_civil(x, None), "%Y-%m-%dT%H:%M:%S") + (" || 'Z'" if kind == t.TIMESTAMP else "")
+        elif kind == t.INTERVAL and not w.context.is_own:  # Local ledgers hold hashes of DuckDB's spelling.
+            x = f"martflow_iso_interval({interval_parts(x)})"
         elif kind in (t.TIME, t.BYTES):
             x = text if kind == t.TIME else f"to_base64({x})"
         return f"CAST(to_json({x}) AS VARCHAR)"
