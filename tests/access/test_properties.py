@@ -1,13 +1,14 @@
 """A table keeps each property of Google's REST reference through every write, or the write is refused."""
 
-from datetime import timedelta
+from datetime import date, timedelta
+from itertools import pairwise
 
 import pytest
 
 from martflow.problems import WarehouseError
 from tests.access.governed import PII
 from tests.helpers import DAY
-from tests.history.steps import errors_of_check
+from tests.history.steps import errors_of_check, rename
 
 pytestmark = pytest.mark.slow
 KEY = "projects/k/locations/us/keyRings/r/cryptoKeys/c"
@@ -120,3 +121,42 @@ def test_a_table_is_partitioned_by_ranges_months_or_years(site, mode):
     for refresh in (True, False):
         assert site.bench.build("m", sql, by_range, full_refresh=refresh) == 4384
     assert site.resource("marts.m")["rangePartitioning"]["range"] == {"start": "10", "end": "20000", "interval": "100"}
+
+
+def test_a_partition_mart_replaces_a_year(site):
+    sql = "SELECT day, n FROM raw.s WHERE day BETWEEN DATE_TRUNC(@run_date, YEAR) AND @run_date"
+    site.marts(m=(sql, "mode: partition\npartition_by: day\npartition_grain: year"))
+    rows = [(date(2024, 12, 31), 1, 1), (date(2025, 1, 1), 2, 2), (date(2025, 3, 1), 3, 4)]
+    site.load("s", rows).night(date(2024, 12, 31))
+    site.night(date(2025, 3, 1))
+    site.load("s", [rows[0], rows[2], (date(2025, 3, 2), 4, 8)]).night(date(2025, 3, 2))
+    assert site.rows("SELECT n FROM marts.m") == [(1,), (4,), (8,)]
+    assert site.resource("marts.m")["timePartitioning"]["type"] == "YEAR"
+
+
+def test_a_mart_can_be_renamed_more_often_than_clones_can_be_chained(site):
+    sql, names = "SELECT @run_date AS day", [f"m{n}" for n in range(6)]
+    site.marts(m0=(sql, "mode: append")).night()
+    site.grant("marts.m0", "group:hand@x.com")
+    for old, new in pairwise(names):
+        rename(site, old, new, sql, "mode: append\n").night()
+    assert site.rows("FROM marts.m5") == [(DAY,)]
+    assert site.grants("marts.m5") == {("dataViewer", "group:hand@x.com")}
+
+
+def test_check_refuses_a_swap_of_columns_under_a_row_policy(site):
+    settings = "mode: append\nrow_policies: {all: {grantees: 'group:a@x.com', filter: 'TRUE'}}\n"
+    site.marts(m=("SELECT 1 AS a, 2 AS b", settings)).night()
+    site.marts(m=("SELECT 1 AS b, 2 AS a", settings + "renamed_columns: {a: b, b: a}"))
+    assert "can neither rename nor drop" in errors_of_check(site)
+
+
+def test_check_warns_of_what_publishing_would_bill(site):
+    site.setting('timezone = "Asia/Tokyo"')
+    wide = ("SELECT 1 AS id, REPEAT('x', 2000) AS text", "mode: merge\nunique_key: id\n")
+    site.marts(wide=wide).night()
+    timed = ("SELECT TIMESTAMP(@run_date, 'Asia/Tokyo') AS at_", "mode: partition\npartition_by: at_")
+    site.marts(wide=(wide[0], wide[1] + "maximum_bytes_billed: 1000"), timed=timed)
+    warnings = {each["path"]: each["message"] for each in site.folder.cli("check", "--json").json["warnings"]}
+    assert "publishing its rows would bill up to" in warnings["sql/wide.sql"]
+    assert "lies in two partitions" in warnings["sql/timed.yml"]

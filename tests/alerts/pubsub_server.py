@@ -1,11 +1,14 @@
 """Google's Pub/Sub emulator where the Cloud SDK has it, and a small gRPC server elsewhere."""
 
+import math
 import shutil
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -43,9 +46,12 @@ def _listens(port):
 
 
 @contextmanager
-def small_server(permissions=()):
-    """One topic with one subscription. What is not acknowledged is delivered again."""
-    pending, published = {}, []
+def small_server(permissions=(), lease=None):
+    """One topic with one subscription. What is not acknowledged is delivered again.
+
+    With a `lease`, it delivers exactly once: it refuses an acknowledgement that comes after the lease has ended.
+    """
+    pending, published, ends = {}, [], {}
 
     def publish(request):
         ids = []
@@ -58,20 +64,29 @@ def small_server(permissions=()):
 
     def pull(request):
         found = [types.ReceivedMessage(ack_id=key, message=each) for key, each in list(pending.items())]
+        ends.update({each.ack_id: time.monotonic() + (lease or math.inf) for each in found})
         return types.PullResponse(received_messages=found[: request.max_messages])
 
+    def extend(request):
+        ends.update(dict.fromkeys(request.ack_ids if lease else (), time.monotonic() + request.ack_deadline_seconds))
+        return Empty()
+
     def acknowledge(request):
+        if any(ends[key] < time.monotonic() for key in request.ack_ids):
+            return None
         for key in request.ack_ids:
             pending.pop(key, None)
         return Empty()
+
+    def answer(function, request, context):
+        reply = function(request)
+        return context.abort(grpc.StatusCode.INVALID_ARGUMENT, "The ack ID has expired.") if reply is None else reply
 
     def method(function, request_type):
         def serialize(reply):
             return reply.SerializeToString() if isinstance(reply, Empty) else type(reply).serialize(reply)
 
-        return grpc.unary_unary_rpc_method_handler(
-            lambda request, _: function(request), request_type.deserialize, serialize
-        )
+        return grpc.unary_unary_rpc_method_handler(partial(answer, function), request_type.deserialize, serialize)
 
     services = {
         "Publisher": {
@@ -81,6 +96,7 @@ def small_server(permissions=()):
         "Subscriber": {
             "CreateSubscription": method(lambda same: same, types.Subscription),
             "Pull": method(pull, types.PullRequest),
+            "ModifyAckDeadline": method(extend, types.ModifyAckDeadlineRequest),
             "Acknowledge": method(acknowledge, types.AcknowledgeRequest),
         },
     }

@@ -1,6 +1,7 @@
 import json
 import socket
 import threading
+import time
 from contextlib import suppress
 from contextvars import copy_context
 
@@ -83,3 +84,18 @@ def test_a_message_makes_one_run_though_it_is_redelivered_and_a_malformed_one_do
     (run,) = api.post("/flow_runs/filter", {"deployments": {"id": {"any_": [deployment["id"]]}}})
     assert run["parameters"] == {"date": "2025-03-10", "resume": True, "rebuild_reloaded": True}
     assert sum("malformed" in each for each in said) == 1
+
+
+def test_a_slow_start_keeps_its_message(monkeypatch):
+    with servers.small_server(lease=0.2) as port:
+        monkeypatch.setenv("PUBSUB_EMULATOR_HOST", f"127.0.0.1:{port}")
+        pubsub_v1.PublisherClient().publish(TOPIC, b'{"date": "2025-03-10"}').result()
+        said, stop = [], Stop()
+
+        def start(_):
+            time.sleep(0.5)
+            stop.request()
+
+        with suppress(StoppedError):
+            pubsub.listen("events", "shop-prod", None, start, said.append, stop)
+        assert not pubsub_v1.SubscriberClient().pull(subscription=SUBSCRIPTION, max_messages=1).received_messages

@@ -6,9 +6,12 @@ import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from prefect import flow, tags
 from prefect.cli._utilities import load_json_key_values
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.exceptions import PrefectHTTPStatusError
 from prefect.server.events.actions import SendNotification
 from prefect.server.utilities.user_templates import render_user_template_sync
 
@@ -78,6 +81,16 @@ def test_pausing_an_automation_silences_the_run_too(workspace, receiver):
     request("PATCH", f"/automations/{workspace.automations()['martflow-paging']['id']}", {"enabled": False})
     deliver(workspace, "growth")
     assert [each.path for each in receiver.requests] == ["/growth"]
+
+
+def test_a_role_that_cannot_see_automations_still_tells_people(workspace, receiver, monkeypatch):
+    def forbidden(*_):
+        asked = httpx.Request("GET", "http://127.0.0.1/automations")
+        raise PrefectHTTPStatusError("Forbidden", request=asked, response=httpx.Response(403, request=asked))
+
+    monkeypatch.setattr(SyncPrefectClient, "read_automations_by_name", forbidden)  # Only Prefect Cloud has roles.
+    deliver(workspace, "growth")
+    assert sorted(each.path for each in receiver.requests) == ["/growth", "/pager"]
 
 
 def test_one_teams_flood_folds_and_leaves_room_for_the_others(workspace, receiver):

@@ -74,6 +74,7 @@ def test_staged_rows_are_named_by_date_and_run_and_expire(folder, server):
         ["lose the reply"],
         [error(503, "backendError"), error(500, "internalError"), error(403, "rateLimitExceeded")],
         [(502, {}), "lose the reply"],
+        [error(400, "tableUnavailable")],
     ],
 )
 def test_a_transient_failure_or_a_lost_reply_runs_the_write_once(folder, server, faults):
