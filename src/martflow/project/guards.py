@@ -28,7 +28,15 @@ def wire(
     for node in [node for node in on_cycles if node in wired]:
         if not wired[node].is_check or wired[node].suite.guards:
             wired[node] = wired[node].with_problems(_cycle_problem(wired[node], on_cycles[node]))
-    return wired, _order(wired.values(), inputs, marts, lineage) if on_cycles else order
+    # The suite of a view waits for what the view shows. That closes no cycle, so it is added only now.
+    views = {node: str(each.table) for node, each in wired.items() if _is_of_a_sound_view(each, marts)}
+    inputs = {**inputs, **{node: [*inputs[node], *lineage.parents[view]] for node, view in views.items()}}
+    return wired, _order(wired.values(), inputs, marts, lineage) if on_cycles or views else order
+
+
+def _is_of_a_sound_view(validation: Validation, marts: Mapping[str, Mart]) -> bool:
+    mart = None if validation.is_check else marts.get(str(validation.table))
+    return bool(mart and not mart.mode.stores_rows and not mart.problems)
 
 
 def _order(
@@ -47,8 +55,8 @@ def _wire_suite(suite: Validation, marts: Mapping[str, Mart], lineage: Graph) ->
     table = str(suite.table)
     if table not in marts:
         return replace(suite, guards=tuple(lineage.children[table]))
-    if not marts[table].mode.stores_rows:
-        message = "a view stores no rows to check before they are seen. Use `mode: table`, or check its parents."
+    if marts[table].function:
+        message = "a function has no rows to check. Give the suite to a mart that calls it."
         suite = suite.with_problems(Problem(suite.locate(), message))
     former = marts[table].former_name
     return replace(suite, guards=(table,), former_id=suite_id(former) if former else None)

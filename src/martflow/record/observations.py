@@ -12,8 +12,8 @@ from martflow.planning.outcomes import Outcome, Status
 from martflow.project.validations import Validation
 from martflow.record.reader import RecordReader
 from martflow.record.tables import EXPECTATIONS, NODES, RUNS
+from martflow.record.trends import PLOTTED_DATES, Trends
 
-_PLOTTED_DATES = 30
 _ACCEPTED = "node_status IN ('succeeded', 'waived')"
 _OF_THE_NODES = "node_id IN UNNEST(SPLIT(@nodes, '|')) AND run_date < @last"
 
@@ -21,13 +21,17 @@ _OF_THE_NODES = "node_id IN UNNEST(SPLIT(@nodes, '|')) AND run_date < @last"
 class Observations:
     def __init__(self, record: RecordReader, validations: Iterable[Validation], dates: Collection[date]) -> None:
         self._record, self._dates = record.production, dates
-        self._learners = {each.id: each for each in validations if each.learned_bounds}
+        every = list(validations)
+        self._learners = {each.id: each for each in every if each.learned_bounds}
+        self.trends = Trends(self._record, every, dates)
         self._own: dict[str, dict[date, Outcome]] = defaultdict(dict)
         self._lost: dict[str, set[date]] = {}
         self._lock = threading.Lock()
 
     def add(self, run_date: date, change: object) -> None:
         """The later dates of a backfill learn from its earlier ones. A sandbox learns from production alone."""
+        if isinstance(change, Outcome) and change.findings:
+            self.trends.add(run_date, change)
         if isinstance(change, Outcome) and change.id in self._learners and not self._record.warehouse.placement.sandbox:
             self._own[change.id][run_date] = change
 
@@ -78,7 +82,7 @@ class Observations:
             "node_id, expectation_key, run_date, observed_value, min_bound, max_bound, "
             f"result = 'passed' AS met, {_ACCEPTED} AS accepted",
             f"WHERE {_OF_THE_NODES} AND expectation_key IN UNNEST(SPLIT(@keys, '|')) AND observed_value IS NOT NULL "
-            f"QUALIFY run_date >= @first OR {rank} <= {max(_PLOTTED_DATES, *(rule.last for _, rule in rules))} "
+            f"QUALIFY run_date >= @first OR {rank} <= {max(PLOTTED_DATES, *(rule.last for _, rule in rules))} "
             "ORDER BY run_date, accepted, checked_at",
             nodes="|".join(ids),
             keys="|".join({key for key, _ in rules}),

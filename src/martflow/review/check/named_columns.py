@@ -10,7 +10,7 @@ from martflow.project.marts import Mart
 from martflow.project.models import KeyPath
 from martflow.project.project import Project, Source
 from martflow.project.source_rules import READY_PARAMETERS
-from martflow.project.suites import BATCH, Entry, Expectation
+from martflow.project.suites import Entry, with_batch
 from martflow.project.validations import Validation
 from martflow.project.yaml_file import read_yaml
 from martflow.review.check import limits
@@ -47,6 +47,7 @@ def _fault(shape: Type, column: str, label: str, needs_date: bool = False) -> st
 def of_mart(project: Project, mart: Mart, flow: Flow) -> Iterator[Problem]:
     settings, label, shape = mart.settings, project.label(str(mart.name)), flow.shape_of(mart.name)
     yield from limits.of_query(mart, shape)
+    yield from limits.of_recursion(mart.sql, mart.path, is_function=bool(mart.function))
     named: list[tuple[KeyPath, str]] = [(["partition_by"], settings.partition_by)] if settings.partition_by else []
     named += (
         ([key, index], name)
@@ -69,6 +70,7 @@ def _setting_at(project: Project, mart: Mart, keys: KeyPath) -> Location:
 def _of_suite(project: Project, validation: Validation, flow: Flow) -> Iterator[Problem]:
     if validation.is_check and not validation.sql:
         return
+    yield from limits.of_recursion(validation.sql or "", validation.query_path or validation.path)
     shape = flow.shape_of(validation.table)
     label = f"the result of {validation.query_path}" if validation.is_check else project.label(str(validation.table))
     for entry in validation.entries:
@@ -77,10 +79,10 @@ def _of_suite(project: Project, validation: Validation, flow: Flow) -> Iterator[
                 entry, shape, label, is_key_used=entry.file is validation.file or not validation.suite.key
             )
         locate = partial(entry.locate, "kwargs")
-        faults = [(keys, _fault(shape, column, label)) for keys, column in _columns_of(entry.expectation)]
+        faults = [(keys, _fault(shape, column, label)) for keys, column in _columns_of(entry)]
         yield from (Problem(locate(*keys), f"{keys[0]}: {fault}") for keys, fault in faults if fault)
-        for argument, sql in entry.expectation.queries():
-            yield from _of_query(project, sql.replace(BATCH, f"`{validation.table}`"), argument, locate, flow)
+        for argument, sql in entry.queries():
+            yield from _of_query(project, with_batch(sql, f"`{validation.table}`"), argument, locate, flow)
         if not validation.problems and not any(fault for _, fault in faults):
             yield from _of_types(
                 project, entry, shape, "" if entry.file is validation.file else f" It is about {label}."
@@ -106,8 +108,10 @@ def _of_types(project: Project, entry: Entry, shape: Type, about: str) -> Iterat
         yield Problem(entry.locate(*fault.keys), f"{fault}{about}")
 
 
-def _columns_of(expectation: Expectation) -> Iterator[tuple[KeyPath, str]]:
-    for argument in _COLUMN_ARGUMENTS:
+def _columns_of(entry: Entry) -> Iterator[tuple[KeyPath, str]]:
+    """Only the query of a team's own type tells which table each of its columns is of."""
+    expectation = entry.expectation
+    for argument in () if entry.own_type else _COLUMN_ARGUMENTS:
         value = expectation.kwargs.get(argument)
         if isinstance(value, str):
             yield [argument], value
@@ -121,7 +125,8 @@ def _columns_of(expectation: Expectation) -> Iterator[tuple[KeyPath, str]]:
 def _of_query(project: Project, sql: str, key: str, locate: Callable[[str], Location], flow: Flow) -> Iterator[Problem]:
     with suppress(InvalidFileError):  # The project has these problems already.
         analysed = analyse(sql, key, project.settings.project, READY_PARAMETERS)
-        yield from (Problem(locate(key), f"{key}: {each.message}") for each in flow.trace(analysed, sql, key).problems)
+        found = [*flow.trace(analysed, sql, key).problems, *limits.of_recursion(sql, key)]
+        yield from (Problem(locate(key), f"{key}: {each.message}") for each in found)
 
 
 def _of_rule(project: Project, source: Source, flow: Flow) -> Iterator[Problem]:
