@@ -6,8 +6,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from copy import copy as shallow_copy
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, ClassVar
@@ -16,14 +15,13 @@ import duckdb
 
 from martflow.modes.partition import Partition
 from martflow.modes.table import Table
-from martflow.problems import CannotStartError, Problem, WarehouseError, did_you_mean
+from martflow.problems import CannotStartError, WarehouseError, did_you_mean
 from martflow.project.files import state_folder
 from martflow.project.marts import Mart
 from martflow.project.placement import STAGING_PREFIX, Placement
 from martflow.project.project import Project
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName
-from martflow.sql.statements import find_name
 from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.column_change import one_by_one
 from martflow.warehouse.duckdb.data_folder import DataFolder
@@ -32,7 +30,6 @@ from martflow.warehouse.duckdb.failures import explain_failure
 from martflow.warehouse.duckdb.increments import apply_increment, change_ledger, ensure_ledger
 from martflow.warehouse.duckdb.inlining import with_functions
 from martflow.warehouse.duckdb.syntax import (
-    catalog_of,
     column_list,
     column_type,
     field_of,
@@ -63,7 +60,6 @@ class DuckDBWarehouse:
 
     def __init__(self, project: Project, target_name: str, placement: Placement) -> None:
         self._project, self.placement = project, placement
-        self._charge: Charge | None = None
         try:
             folder = state_folder(project.root, WAREHOUSES_FOLDER, database_of(project.settings, target_name))
         except OSError as error:
@@ -71,7 +67,6 @@ class DuckDBWarehouse:
         self.database = Database(folder, project.settings.project)
         self._data = DataFolder(project, self.database)
         self._locks: dict[TableName, threading.Lock] = {}
-        self._macro_lock = threading.Lock()
         self._columns: dict[TableName, tuple[str, tuple[Field, ...]]] = {}
         """Of tables with a version, which each of their readers asks for."""
         self._swept: set[TableName] = set()
@@ -86,9 +81,8 @@ class DuckDBWarehouse:
         self.database.close()
 
     def on_behalf_of(self, charge: Charge) -> "DuckDBWarehouse":
-        charged = shallow_copy(self)
-        charged._charge = charge
-        return charged
+        """Local jobs cost nothing."""
+        return self
 
     def refresh(self, names: Iterable[TableName], stop: Stop) -> None:
         for name in names:
@@ -298,30 +292,16 @@ class DuckDBWarehouse:
     def _prepared(self, query: Query, stop: Stop, stored_as: Entry | None = None) -> Iterator[tuple[Cursor, str]]:
         """A cursor on which the query's declarations stand, and the query itself in DuckDB's SQL."""
         query, project = with_functions(query, self._project, self.placement), self._project.settings.project
-        # A view outlasts its cursor, so the macros that it calls must too.
-        home = f"{identifier(catalog_of(project))}.main" if stored_as and stored_as.kind == "VIEW" else None
-        translation = translate(query, project, _Catalog(self, self._data, stop), home)
+        translation = translate(query, project, _Catalog(self, self._data, stop))
         if stored_as and translation.unstorable:
             raise WarehouseError.of(translation.unstorable)
         with self.database.cursor(stop) as cursor:
             try:
-                with self._macro_lock if home else nullcontext():
-                    for statement in translation.setup:
-                        cursor.execute(statement)
+                translation.prepare(cursor)
                 yield cursor, translation.select
             except duckdb.Error as error:
                 stop.check()
                 raise with_its_quote(explain_failure(error, query, translation.select), error) from None
-        # Only now: a mistyped column has no known type either, and its error says more.
-        if self._charge and not query.is_own:
-            self._charge.warnings.extend([*translation.warnings, *self._nan_warnings(query, translation.tables, stop)])
-
-    def _nan_warnings(self, query: Query, tables: Sequence[TableName], stop: Stop) -> Iterator[Problem]:
-        for table in tables:
-            for column in self._data.columns_with_nan(table, stop):
-                if column.lower() in query.sql.lower() or "*" in query.sql:
-                    place, label = find_name(query.sql, query.path, column), self._project.label(str(table))
-                    yield Problem(place, f"{label} has NaN in {column}, which locally equals itself and sorts last.")
 
 
 @dataclass(frozen=True)
