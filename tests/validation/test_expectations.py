@@ -96,7 +96,7 @@ def one(kind, severity="critical", **kwargs):
 
 def test_a_result_says_what_was_expected_and_seen(check, bench):
     (outcome,) = check(one("column_values_to_be_between", column="金額", min_value=250, mostly=0.9))
-    assert outcome.message.splitlines()[:4] == [
+    assert outcome.in_full().message.splitlines()[:4] == [
         "1 of 1 expectation not met.",
         f"expectations/{bench.dataset}/orders.yml:1:19: failed: "
         "金額 values must be greater than or equal to 250, at least 90 % of the time.",
