@@ -152,7 +152,6 @@ def test_check_refuses_a_swap_of_columns_under_a_row_policy(site):
 
 
 def test_check_warns_of_what_publishing_would_bill(site):
-    site.setting('timezone = "Asia/Tokyo"')
     wide = ("SELECT 1 AS id, REPEAT('x', 2000) AS text", "mode: merge\nunique_key: id\n")
     site.marts(wide=wide).night()
     timed = ("SELECT TIMESTAMP(@run_date, 'Asia/Tokyo') AS at_", "mode: partition\npartition_by: at_")

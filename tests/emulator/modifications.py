@@ -125,6 +125,23 @@ def _measure(name, table):
     return {}
 
 
+@app.get("/sizes/{project}/{dataset}/{table}")
+def sizes(project: str, dataset: str, table: str):
+    """For each partition: the values of the partitioning column, and the bytes of each column."""
+    stored = tables.load(project, dataset, table)
+    fields, by = tables.fields(stored), stored.timePartitioning and stored.timePartitioning.field
+    values = f"list(DISTINCT CAST({database.quote(by) if by else 'NULL'} AS VARCHAR))"
+    sums = ", ".join(f"sum({_size(each)})" for each in fields)
+    sql = f"SELECT {_partition_id(stored)}, {values}, {sums} FROM {tables.name(project, dataset, table)} GROUP BY 1"
+    names = [each.name for each in fields]
+    found = database.fetch(sql)
+    return {
+        "partitions": [
+            {"id": key, "values": held, "sizes": dict(zip(names, its, strict=True))} for key, held, *its in found
+        ]
+    }
+
+
 def _partition_id(table):
     """From docs/partitioned-tables#date_timestamp_partitioned_tables."""
     if not (partitioning := table.timePartitioning):

@@ -143,6 +143,7 @@ def test_a_column_comes_back_with_its_policy_tag_and_the_table_keeps_its_own(sit
     fields = (each.to_api_repr() for each in table.schema)
     table.schema = [each | {"policyTags": TAG} if each["name"] in ("n", "note") else each for each in fields]
     admin.update_table(table, ["schema"])
+    site.bench.stand_in.access.as_an_owner()
     succeeds(site.marts(m=BAD["dropped"][:2]).run(march(2)))
     assert site.marts(m=(GOOD, PARTITION)).undo("m").has_succeeded
     assert site.rows("SELECT n, note FROM marts.m WHERE day = '2025-03-01'") == [(1, "x")]

@@ -41,7 +41,9 @@ class Governance:
     def require_all_rows(self, name):
         policies = self.row_policies(name)
         is_for_all = (each for each in policies if each["filterPredicate"].strip().upper() == "TRUE")
-        if policies and not any(f"user:{ACCOUNT}" in each["grantees"] for each in is_for_all):
+        if policies and not any(
+            {f"user:{ACCOUNT}", "allAuthenticatedUsers"} & set(each["grantees"]) for each in is_for_all
+        ):
             message = f"Access Denied: Table {name[2]}: User does not have full access to the table's rows."
             raise RefusalError("true filter", message, "accessDenied")
 

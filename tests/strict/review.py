@@ -4,7 +4,7 @@ import re
 from functools import cache
 from itertools import accumulate
 
-from tests.strict import rules, zeta
+from tests.strict import meter, rules, zeta
 from tests.strict.governance import policy_statement
 from tests.strict.refusal import RefusalError
 from tests.strict.statements import DML, find, split
@@ -82,6 +82,8 @@ class Review:
             self._define(statement)
         elif statement.verb == "SELECT":
             self._select(statement)
+        if statement.target and not self._is_dry:
+            self._stand_in.meter.hand_on(statement.cells or (), statement.target)
         self._stand_in.rate.spend(0 if self._is_dry else 1)
 
     def _row_policy(self, statement, path, condition):
@@ -156,10 +158,20 @@ class Review:
         return name, [*fields, *({"name": key, "type": kind, "pseudo": True} for key, kind in pseudo.items())]
 
     def _bill(self, statement):
-        billed = statement.billed_bytes
+        if self._stand_in.meter.is_on and statement.noun not in ("VIEW", "ROUTINE"):
+            self._stand_in.meter.measure(statement, self._query.get("queryParameters", ()), self._behind)
+        billed = meter.billed(statement)
         if billed > int(self._query.get("maximumBytesBilled") or billed) and not self._is_dry:
             message = f"Query exceeded limit for bytes billed. {billed} or higher required."
             raise RefusalError("bytes billed", message, "bytesBilledLimitExceeded")
+
+    def _behind(self, view, columns):
+        """No filter is followed into a view, so this is the most that BigQuery would read."""
+        sql = f"SELECT {', '.join(f'`{each}`' for each in columns)} FROM ({view['view']['query']}\n)"
+        job = {"jobReference": {}, "configuration": {"query": {"query": sql}, "dryRun": True}}
+        review = Review(self._stand_in, self.default_project, job)
+        review.run()
+        return review.passed[-1].cells
 
     def _count_update(self, name, is_dml=False):
         if not self._is_dry:
@@ -215,6 +227,7 @@ class Review:
                 raise RefusalError("altered columns", f"{name[2]} has row access policies, so its columns must stay.")
             if renamed := re.search(r"RENAME TO `?([^`]+)", statement.code, re.IGNORECASE):
                 self._tables[*name[:2], renamed[1]] = table
+                self._stand_in.meter.hand_on([name], (*name[:2], renamed[1]))
             if renamed or statement.verb == "DROP":
                 self._tables[name] = None
 
@@ -244,6 +257,7 @@ class Review:
             raise RefusalError("not found", f"Already Exists: Table {name[0]}:{name[1]}.{name[2]}", "duplicate")
         rules.labels(dict(re.findall(r"\('(.*?)', '(.*?)'\)", statement.code)))
         self._count_update(name)
+        self._stand_in.meter.hand_on([source], name)
         self._stand_in.rate.spend(1)
 
     def _create(self, statement):

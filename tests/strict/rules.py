@@ -103,9 +103,10 @@ def partition_columns(resource):
 
 def partition_filter(statement):
     """Each read needs a predicate on the partitioning column alone."""
-    predicates = [
-        each for key in ("filter_expr", "where_expr", "join_expr", "merge_expr") for each in statement.nodes(key)
-    ]
+    keys = ["filter_expr", "where_expr", "join_expr", "merge_expr"]
+    # With any other condition, a MERGE must join all rows before it can look at its clauses.
+    keys += ["match_expr"] if " ON FALSE " in statement.code.upper() else []
+    predicates = [each for key in keys for each in statement.nodes(key)]
     filtered = [statement.ids_in(list(find(each, "resolved_column_ref_node"))) for each in _conjuncts(predicates)]
     tables = {".".join(name): resource for name, resource in statement.reads.items()}
     inserted_into = statement.nodes("table_scan")[0]["table"]["name"] if statement.verb == "INSERT" else None

@@ -10,7 +10,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery
 
 from tests.loopback import Loopback
-from tests.strict import rules
+from tests.strict import meter, rules
 from tests.strict.access import Access
 from tests.strict.emulator import Emulator
 from tests.strict.governance import ACCOUNT, Governance, mentions_tags
@@ -55,6 +55,7 @@ class StrictBigQuery(Loopback):
         self._emulator_url = emulator_url
         self.emulator, self.access, self.rate = Emulator(emulator_url), Access(), rules.UpdateRate()
         self.governance, self.counts_partitions = Governance(self.emulator), False
+        self.meter = meter.Meter(self.emulator)
         self._children = {}
         """The jobs of each script's statements."""
         self.statements, self.dry_runs, self.refusals = [], [], []
@@ -66,7 +67,7 @@ class StrictBigQuery(Loopback):
         """The analysis of the statement that created each."""
         self._jobs = {}
         """What to put over the emulator's account of each job."""
-        self.seconds_a_statement = 0
+        self.seconds_a_statement, self.seconds_a_byte = 0, 0
         """For so long a job seems to run. Its statements take effect at once."""
         self._ends_at = {}
         self.calls = []
@@ -232,10 +233,12 @@ class StrictBigQuery(Loopback):
         if configuration.get("dryRun"):
             self.dry_runs.append(query["query"])
             ours["statistics"] = {"query": self.governance.statistics(review.passed[-1])["query"]}
+            if self.meter.is_on:
+                ours["statistics"]["query"]["totalBytesProcessed"] = str(sum(map(meter.processed, review.passed)))
             if len(review.passed) > 1:  # The emulator cannot dry-run several statements.
                 is_script = any(each.noun != "FUNCTION" for each in review.passed[:-1])
                 told = {} if is_script else {"schema": {"fields": review.passed[-1].columns}}
-                return 200, job | ours | {"status": {"state": "DONE"}, "statistics": {"query": told}}
+                return 200, job | ours | {"status": {"state": "DONE"}, "statistics": {"query": told | _size_in(ours)}}
             status, reply = self._forward(request, sent)
             return status, _overlay(reply, ours) if status == 200 else reply
         self._count(review.passed, configuration, ours)
@@ -249,12 +252,15 @@ class StrictBigQuery(Loopback):
                 self.emulator.send("GET", f"/bigquery/v2/projects/{project}/queries/{job_id}?timeoutMs=50000")
             return 200, self._jobs[job_id]
         self._jobs[job_id] = ours
-        self._ends_at[job_id] = began + self.seconds_a_statement * len(review.passed)
+        self._ends_at[job_id] = began + sum(map(self.seconds_of, map(meter.billed, review.passed)))
         status, reply = self._forward(request, sent)
         return status, self._as_of_now(job_id, _overlay(reply, ours)) if status == 200 else reply
 
+    def seconds_of(self, billed_bytes):
+        return self.seconds_a_statement + self.seconds_a_byte * billed_bytes
+
     def _count(self, statements, configuration, job):
-        billed = str(sum(statement.billed_bytes for statement in statements))
+        billed = str(sum(map(meter.billed, statements)))
         told = list(map(self.governance.statistics, statements))
         is_script = sum(each.noun != "FUNCTION" for each in statements) > 1
         job["statistics"] = (
@@ -269,7 +275,7 @@ class StrictBigQuery(Loopback):
             if statement.verb != "DECLARE" and statement.noun != "FUNCTION":
                 columns = set() if statement.noun in ("VIEW", "ROUTINE") else statement.billed_columns
                 self.statements.append(
-                    Counted(statement.code, configuration.get("labels") or {}, columns, statement.billed_bytes)
+                    Counted(statement.code, configuration.get("labels") or {}, columns, meter.billed(statement))
                 )
             if statement.noun == "ROUTINE":
                 self.routines[statement.target] = statement
@@ -278,6 +284,10 @@ class StrictBigQuery(Loopback):
             if statement.verb == "CREATE" and statement.noun == "TABLE" and len(statements) == 1:
                 destination = dict(zip(("projectId", "datasetId", "tableId"), statement.target, strict=True))
                 job["configuration"] = {"query": {"destinationTable": destination}}
+
+
+def _size_in(job):
+    return {key: value for key, value in job["statistics"]["query"].items() if key == "totalBytesProcessed"}
 
 
 def _for_the_emulator(sql):

@@ -34,6 +34,8 @@ class Statement:
     """Each table's name, and its description by the API."""
     tree: dict = field(default_factory=dict)
     analysed: object = None
+    cells: dict | None = None
+    """For each table, the bytes that it reads of each partition and column. None unless it has been measured."""
 
     def nodes(self, key):
         return list(find(self.tree, key))
@@ -72,17 +74,16 @@ class Statement:
         return {origin(each) for each in find(node, "column_id")}
 
     @property
-    def billed_columns(self):
-        """The (table, column) pairs whose values it uses. One that only passes through an inner * is not billed."""
+    def used_ids(self):
+        """Of the columns whose values it uses. One that only passes through an inner * is not billed."""
         keys = ("resolved_column_ref_node", "column_ref", "output_column_list", "query_output_column_list")
-        used = self.ids_in([self.nodes(key) for key in keys])
-        return {(table, name) for table, columns in self.scans() for key, name in columns.items() if key in used}
+        return self.ids_in([self.nodes(key) for key in keys])
 
     @property
-    def billed_bytes(self):
-        """At least 10 MB a table, which the tables of tests never pass."""
-        is_defined = self.noun in ("VIEW", "ROUTINE")
-        return 0 if is_defined else 10 * 2**20 * len({table for table, _ in self.billed_columns})
+    def billed_columns(self):
+        """As (table, column) pairs."""
+        used = self.used_ids
+        return {(table, name) for table, columns in self.scans() for key, name in columns.items() if key in used}
 
 
 def find(node, key):

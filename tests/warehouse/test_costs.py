@@ -62,14 +62,16 @@ def test_each_kind_of_mart_keeps_to_its_count_of_statements(site):
         daily=(TODAY, "mode: partition\npartition_by: day"),
         merged=(TODAY, "mode: merge\nunique_key: [id]"),
         pruned=(TODAY, "mode: merge\nunique_key: [id, day]\npartition_by: day"),
+        watched=(TODAY, "mode: partition\npartition_by: day"),
         shown=("SELECT id FROM raw.t", "mode: view"),
     )
     add_suite(site, "guarded", TEN)
+    add_suite(site, "watched", TEN)
     statements, calls = second_night(site)
     counts = Counter(map(owner, statements))
-    expected = {"plain": 1, "guarded": 3, "daily": 6, "merged": 8, "pruned": 9, "shown": 0}
+    expected = {"plain": 1, "guarded": 3, "daily": 2, "watched": 4, "merged": 7, "pruned": 8, "shown": 0}
     assert {name: counts[name] for name in expected} == expected
-    (measuring,) = (each for each in statements if each.labels.get("mart", "").startswith("suite"))
+    (measuring,) = (each for each in statements if re.fullmatch("suite.*guarded", each.labels.get("mart", "")))
     assert sorted(column for _, column in measuring.billed_columns) == ["id", "n"]
 
     (keys,) = (each for each in statements if any(table.endswith(".merged") for table, _ in each.billed_columns))

@@ -11,7 +11,7 @@ from martflow.project.calendar import date_range
 from martflow.project.columns import ColumnLineage
 from martflow.project.project import Project
 from martflow.record.reader import RecordReader
-from martflow.record.recent import PastDates, recent_outcomes
+from martflow.record.recent import NightCost, PastDates, recent_costs, recent_outcomes
 from martflow.record.sandbox import record_of
 from martflow.reporting.status import MartStatus, statuses
 from martflow.review.sources import LiveSources, LocalSources
@@ -42,6 +42,7 @@ class Facts:
     warnings: Sequence[str] = ()
     showing_values: Collection[str] = ()
     """The validations whose values may be shown today. The record can be older than a setting or a policy tag."""
+    costs: Sequence[NightCost] = ()
 
     @property
     def due(self) -> date:
@@ -72,7 +73,8 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
         and stored.restrictions.may_leave([each.table, *each.reads], None, warehouse, stop)
     }
     now = now.astimezone(settings.zone)
-    return Facts(project, target, now, latest, dates, past, marts, tables, lineage, stored.warnings(), showing)
+    costs = recent_costs(stored.record.production, dates[0], dates[-1]) if dates else ()
+    return Facts(project, target, now, latest, dates, past, marts, tables, lineage, stored.warnings(), showing, costs)
 
 
 def _dates(latest: date, due: date) -> list[date]:

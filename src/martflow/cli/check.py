@@ -33,6 +33,7 @@ def command(
         checked = check_locally(project, target)
     _print_scans(output, project, checked)
     _print_tags(output, project, checked)
+    _print_by_day(output, project, checked)
     if form == ProblemFormat.GITHUB:
         print_annotations(output, root, checked.errors, checked.warnings)
     else:
@@ -50,6 +51,12 @@ def _print_tags(output: Console, project: Project, checked: Checked) -> None:
             verb = "will get" if tag["new"] else "has"
             line = f"{project.label(node)}.{column} {verb} the policy tag {tag['policy_tag']}"
             output.print(plain(line, "" if tag["new"] else "dim"))
+
+
+def _print_by_day(output: Console, project: Project, checked: Checked) -> None:
+    for node, why in sorted(checked.by_day.items(), key=lambda each: (bool(each[1]), each[0])):
+        verdict = f"is built whole: {why}" if why else "builds only its changed days on BigQuery"
+        output.print(plain(f"{project.label(node)} {verdict}.", "dim"))
 
 
 def _print_scans(output: Console, project: Project, checked: Checked) -> None:

@@ -51,7 +51,30 @@ class Update(NamedTuple):
     condition: str
 
 
-Statement = Delete | Insert | Update
+class Upsert(NamedTuple):
+    """Each staged row takes the place of the stored row with its key, or is added."""
+
+    same_key: str
+    among: str
+    """A condition on the stored rows that can have such a key."""
+
+    def apart(self) -> tuple[Delete, Insert]:
+        return Delete(f"{self.among} AND EXISTS (SELECT 1 FROM {STAGED} AS {NEW} WHERE {self.same_key})"), Insert()
+
+
+Statement = Delete | Insert | Update | Upsert
+
+
+class Days(NamedTuple):
+    """Some days of a table, whose rows are to be replaced."""
+
+    column: str
+    stored: str
+    """A condition on the stored rows of those days."""
+    written: str = "TRUE"
+    """One on the new rows that take their place."""
+    allowed: str = "TRUE"
+    """One that every new row must meet."""
 
 
 class ModeSettings(Protocol):

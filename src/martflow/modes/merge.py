@@ -2,7 +2,17 @@
 
 from collections.abc import Sequence
 
-from martflow.modes.base import NEW, OLD, STAGED, Check, Delete, Insert, Mode, NewRows, Shape, Statement, StoredRows
+from martflow.modes.base import (
+    NEW,
+    OLD,
+    Check,
+    Mode,
+    NewRows,
+    Shape,
+    Statement,
+    StoredRows,
+    Upsert,
+)
 from martflow.problems import WarehouseError, counted
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
@@ -24,8 +34,7 @@ class Merge(Mode):
 
     def statements(self, new: NewRows) -> list[Statement]:
         new.require_key(self.settings.unique_key)
-        has_new_row = f"EXISTS (SELECT 1 FROM {STAGED} AS {NEW} WHERE {self._same_key})"
-        return [Delete(f"{self._partitions(new)} AND {has_new_row}"), Insert()]
+        return [Upsert(self._same_key, self._partitions(new))]
 
     def combined(self, tables: Sequence[TableName]) -> str:
         """Each key keeps its last row. A key that one table has twice keeps both, for the check to refuse."""
@@ -58,7 +67,7 @@ class Merge(Mode):
         return [self._bad_keys(new), *([self._replaces_many(new, stored)] if stored and self._has_key(stored) else [])]
 
     def billed_in_full(self, fields: Sequence[Field], is_partitioned: bool) -> Sequence[str]:
-        """BigQuery bills a DELETE for every column of the partitions that it changes."""
+        """BigQuery bills a MERGE for every column of the partitions that it changes."""
         if not is_partitioned:
             return [each.name for each in fields]
         return () if self._is_keyed_by_partition else self.settings.unique_key

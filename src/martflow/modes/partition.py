@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
-from martflow.modes.base import NEW, OLD, Check, Delete, Insert, Mode, NewRows, Shape, Statement
+from martflow.modes.base import NEW, OLD, Check, Days, Delete, Insert, Mode, NewRows, Shape, Statement
 from martflow.modes.grain import DAYS, GRAINS, Grain
 from martflow.problems import Location, WarehouseError, counted
 from martflow.sql import days
@@ -37,19 +37,29 @@ class Partition(Mode):
 
     def visible_own_rows(self, fields: Sequence[Field], run_date: date, zone: ZoneInfo, at: Location) -> str:
         """Hiding the days that it replaces, and later ones, makes a date give the same rows whenever it is built."""
-        window = self._window(fields, run_date, zone, at)
+        window = days.window_of(self._field(fields, at), *self.days_of(run_date), zone)
         return f"own.{quoted(window.column)} < {days.literal(window.start)}"
 
     def statements(self, new: NewRows) -> list[Statement]:
+        replaced = self.replaced_days(new)
+        return [Delete(replaced.stored), Insert(replaced.written)]
+
+    def replaced_days(self, new: NewRows) -> Days:
         stored, staged = (self.within(new.partitions, new.fields, new.zone, new.at, alias) for alias in (OLD, NEW))
-        is_whole_window = self._spans(new.partitions) == [self.days_of(new.run_date)]
-        return [Delete(stored), Insert() if is_whole_window else Insert(staged)]
+        window = self._window(new)
+        is_all = self._spans(new.partitions) == [self._span(new)]
+        return Days(window.column, stored, "TRUE" if is_all else staged, days.within(window, NEW))
+
+    def _span(self, new: NewRows) -> tuple[date, date]:
+        """The days that the rows may have. Those of several dates reach from the first partition on."""
+        first, last = self.days_of(new.run_date)
+        return min([first, *new.partitions]), last
 
     def within(
         self, partitions: Iterable[date], fields: Sequence[Field], zone: ZoneInfo, at: Location, alias: str
     ) -> str:
         """A condition that the row with that alias is in one of these partitions."""
-        field = days.date_field(fields, self.settings.partition_by or "", "partition_by", at)
+        field = self._field(fields, at)
         windows = (days.window_of(field, first, last, zone) for first, last in self._spans(partitions))
         return f"({' OR '.join(days.within(window, alias) for window in windows)})"
 
@@ -69,7 +79,7 @@ class Partition(Mode):
             or not find_field(new.stored.fields, self.settings.partition_by or "")
         ):
             return False
-        field = days.date_field(new.fields, self.settings.partition_by or "", "partition_by", new.at)
+        field = self._field(new.fields, new.at)
         month = days.window_of(field, *self.grain.period(new.partitions[-1]), new.zone)
         first, last = (
             f"(SELECT {end}({days.day_of(field, new.zone, OLD)}) FROM {rows} AS {OLD} WHERE {days.within(month, OLD)})"
@@ -78,7 +88,7 @@ class Partition(Mode):
         return bool(new.select(f"SELECT {first} > {last}")[0][0])
 
     def checks(self, new: NewRows) -> list[Check]:
-        window = self._window(new.fields, new.run_date, new.zone, new.at)
+        window = self._window(new)
         column = f"{NEW}.{quoted(window.column)}"
 
         def refusal(count: int, least: object, most: object) -> WarehouseError:
@@ -98,8 +108,8 @@ class Partition(Mode):
         )
         return [Check(outside, refusal)]
 
-    def _window(self, fields: Sequence[Field], run_date: date, zone: ZoneInfo, at: Location) -> days.Window:
-        first, last = self.days_of(run_date)
-        return days.window_of(
-            days.date_field(fields, self.settings.partition_by or "", "partition_by", at), first, last, zone
-        )
+    def _window(self, new: NewRows) -> days.Window:
+        return days.window_of(self._field(new.fields, new.at), *self._span(new), new.zone)
+
+    def _field(self, fields: Sequence[Field], at: Location) -> Field:
+        return days.date_field(fields, self.settings.partition_by or "", "partition_by", at)

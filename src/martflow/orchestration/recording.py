@@ -10,6 +10,7 @@ from prefect.runtime import flow_run
 
 from martflow.orchestration.background import repeatedly
 from martflow.orchestration.current import current_run
+from martflow.planning.outcomes import bytes_billed, saved_bytes
 from martflow.reporting.summary import Summary
 from martflow.run.recording import open_record, take_stock, user_name, write_record
 from martflow.run.state import Run
@@ -30,7 +31,8 @@ def recorded(run: Run) -> Iterator[None]:
         run.seconds += time.monotonic() - started
         for day in run.days:
             summary = Summary.of(run, [day])
-            record.end(day.run_date, summary.result, summary.verdict, summary.jobs, run.now())
+            costs = {"watching_bytes": bytes_billed(summary.watching), "saved_bytes": saved_bytes(summary.outcomes)}
+            record.end(day.run_date, summary.result, summary.verdict, summary.jobs, run.now(), **costs)
         write_record(run, record)
         if run.record_failure:
             get_run_logger().error("The run record could not be written: %s", run.record_failure)

@@ -48,7 +48,7 @@ def bytes_billed(jobs: Iterable[Job]) -> int | None:
 
 @dataclass(frozen=True, slots=True)
 class Saving:
-    """What building an unchanged table usually takes."""
+    """What building an unchanged table usually takes, or what a table's unchanged days would have."""
 
     seconds: float
     bytes_billed: int
@@ -164,9 +164,23 @@ class Outcome:
         }
 
 
+def saved_bytes(outcomes: Iterable[Outcome]) -> int:
+    return sum(each.saved.bytes_billed for each in outcomes if each.saved)
+
+
 def describe_savings(outcomes: Iterable[Outcome]) -> str:
-    """A sentence, unless nothing was skipped as unchanged."""
-    if not (savings := [each.saved for each in outcomes if each.saved]):
+    """Empty unless a table was skipped as unchanged, or built by day."""
+    saving = [each for each in outcomes if each.saved]
+    by_day = [each for each in saving if each.status == Status.SUCCEEDED]
+    sentences = [_saved_by_skipping([each.saved for each in saving if each.saved and each.status == Status.SKIPPED])]
+    if by_day:
+        tables = counted(len(by_day), "table")
+        sentences.append(f"Building only the changed days of {tables} saved about {in_bytes(saved_bytes(by_day))}.")
+    return " ".join(filter(None, sentences))
+
+
+def _saved_by_skipping(savings: Sequence[Saving]) -> str:
+    if not savings:
         return ""
     seconds, billed = sum(each.seconds for each in savings), sum(each.bytes_billed for each in savings)
     cost = f" and {in_bytes(billed)} billed" if billed else ""

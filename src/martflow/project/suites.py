@@ -127,6 +127,12 @@ class Suite(Model):
     """Values for arguments written as {$PARAMETER: name}."""
 
 
+_OF_ONE_ROW = re.compile(
+    r"expect_(column_values_to_(not_)?(be_(null|between|in_set|of_type|in_type_list)|match_(regex|like)\w*)"
+    r"|(column_value_lengths|column_pair_values|multicolumn|select_column_values|table_columns?)_\w+|column_to_exist)"
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Entry:
     """An expectation in its file, which is a table's own or a shared one."""
@@ -140,6 +146,15 @@ class Entry:
     @property
     def expectation(self) -> Expectation:
         return self.suite.expectations[self.index]
+
+    def judges_each_day_alone(self, column: str | None) -> bool:
+        """Whether a table meets it exactly if the rows of each of that column's days do."""
+        kind, given = self.expectation.type, self.expectation.kwargs
+        if kind in self.types or "mostly" in given or BATCH in repr(given):
+            return False
+        if kind == "expect_compound_columns_to_be_unique":
+            return column in given.get("column_list", ())
+        return bool(_OF_ONE_ROW.fullmatch(kind))
 
     def locate(self, *keys: str | int) -> Location:
         return self.file.locate(["expectations", self.index, *keys])

@@ -1,7 +1,7 @@
-"""What the record says of a range of run dates, in three queries whatever the number of marts."""
+"""What the record says of a range of run dates, in a few queries whatever the number of marts."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
 from typing import NamedTuple
@@ -102,3 +102,21 @@ def deciding(outcomes: Sequence[PastOutcome]) -> PastOutcome:
     while len(said) > 1 and said[-1].is_unchanged and (said[-2].status == Status.SUCCEEDED or said[-2].is_unchanged):
         said.pop()
     return said[-1]
+
+
+class NightCost(NamedTuple):
+    """Of all runs for one date, in bytes."""
+
+    run_date: date
+    billed: int
+    watching: int
+    saved: int
+
+
+def recent_costs(record: RecordReader, first: date, last: date) -> list[NightCost]:
+    """The latest comes first. Dates that billed and saved nothing are left out."""
+    columns, totals = ("bytes_billed", "watching_bytes", "saved_bytes"), defaultdict[date, Counter[str]](Counter)
+    for row in record.select(RUNS, f"run_date, {', '.join(columns)}", _DATES, first=first, last=last):
+        totals[row["run_date"]].update({each: row[each] or 0 for each in columns})
+    costs = (NightCost(day, *(its[each] for each in columns)) for day, its in totals.items() if its.total())
+    return sorted(costs, reverse=True)

@@ -23,6 +23,8 @@ FIELDS = {
         git_commit="STRING",
         started_by="STRING",
         uncommitted="STRING",
+        watching_bytes="INT64",
+        saved_bytes="INT64",
     ),
     NODES: _fields(
         node_id="STRING",

@@ -36,9 +36,11 @@ class Record:
             backfill=backfill,
         )
 
-    def end(self, run_date: date, result: str, verdict: str, jobs: Collection[Job], ended_at: datetime) -> None:
+    def end(
+        self, run_date: date, result: str, verdict: str, jobs: Collection[Job], ended_at: datetime, **costs: int | None
+    ) -> None:
         times = {"started_at": self.started_at, "ended_at": ended_at}
-        self._add(RUNS, run_date, status=result, **times, bytes_billed=bytes_billed(jobs), message=verdict)
+        self._add(RUNS, run_date, status=result, **times, bytes_billed=bytes_billed(jobs), **costs, message=verdict)
 
     def add(self, run_date: date, outcome: Outcome, definition: str | None, gives_waiver: bool) -> None:
         """`definition` is None for a node that the run left alone."""

@@ -93,7 +93,7 @@ def summary_page(summary: Summary) -> str:
 
 def _summary_blocks(summary: Summary) -> Iterator[str]:
     yield f"## {summary.request.title}: {summary.result} after {format_duration(summary.seconds)}"
-    yield f"{summary.counts}." + (f" {describe_jobs(summary.jobs)}." if summary.jobs else "")
+    yield f"{summary.counts}. {summary.cost}".rstrip()
     if summary.out_of_date:
         yield f"{text(summary.state)} The end of this page says which, and what to run."
     if savings := describe_savings(summary.outcomes):

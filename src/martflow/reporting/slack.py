@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from martflow.planning.outcomes import describe_jobs, describe_savings
+from martflow.planning.outcomes import describe_savings
 from martflow.problems import counted, cut, listed
 from martflow.project.models import format_duration
 from martflow.project.settings import Settings
@@ -84,11 +84,11 @@ def summary_message(summary: Summary, link: str | None) -> dict[str, Any]:
         f"{heading(summary.project.settings, summary.request.target)} {summary.request.title} {summary.result}",
         summary.counts,
     )
-    cost = describe_jobs(summary.jobs) if summary.jobs else "Nothing billed"
+    cost = summary.cost or "Nothing billed."
     savings = describe_savings(summary.outcomes)
     blocks = [
         {"type": "header", "text": {"type": "plain_text", "text": escape(title, _HEADER_LIMIT)}},
-        _section(f"{counts}.\nTook {format_duration(summary.seconds)}. {cost}. {savings}".rstrip(), _ROOM_FOR_A_NOTE),
+        _section(f"{counts}.\nTook {format_duration(summary.seconds)}. {cost} {savings}".rstrip(), _ROOM_FOR_A_NOTE),
     ]
     by_owner: dict[str, list[str]] = defaultdict(list)
     for cause in summary.root_causes:

@@ -7,7 +7,7 @@ from datetime import date
 from functools import cached_property, partial
 from typing import Literal
 
-from martflow.planning.outcomes import Job, Outcome, Status
+from martflow.planning.outcomes import Job, Outcome, Status, describe_jobs, in_bytes
 from martflow.planning.plan import Plan, dated
 from martflow.planning.progress import Snapshot, result_of
 from martflow.planning.request import Request
@@ -110,7 +110,7 @@ class Summary:
             None if days else run.standing,
             run.record_failure,
             list(run.mends),
-            () if days else list(run.stored.charge.jobs),
+            list(run.stored.charge.jobs) if not days or days[-1] is run.days[-1] else (),
             was_cut_short=not days and run.stop.requested and run.standing is None,
         )
 
@@ -188,6 +188,13 @@ class Summary:
     def jobs(self) -> list[Job]:
         outcomes = [*self.outcomes, *(each.outcome for each in self.mends)]
         return [*(job for outcome in outcomes for job in outcome.jobs), *self.watching]
+
+    @property
+    def cost(self) -> str:
+        """Empty if no job has run."""
+        billed = in_bytes(sum(job.bytes_billed or 0 for job in self.watching))
+        watching = f" Watching for changed rows took {billed} of that." if self.watching else ""
+        return f"{describe_jobs(self.jobs)}.{watching}" if self.jobs else ""
 
     @property
     def critical_path(self) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from textwrap import indent
 
-from martflow.planning.outcomes import describe_jobs, describe_savings
+from martflow.planning.outcomes import describe_savings
 from martflow.problems import listed
 from martflow.project.models import format_duration
 from martflow.reporting.sandbox import sandbox_lines
@@ -36,7 +36,7 @@ def summary_lines(summary: Summary, links: Sequence[str] = ()) -> Iterator[Line]
     if path := summary.critical_path:
         yield f"Critical path: {path}.", "dim"
     if summary.jobs:
-        yield f"{describe_jobs(summary.jobs)}.", ""
+        yield summary.cost, ""
     if savings := describe_savings(summary.outcomes):
         yield savings, ""
     yield from ((line, "dim") for line in links)

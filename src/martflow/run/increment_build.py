@@ -1,4 +1,4 @@
-"""Adds rows to an incremental mart, in one transaction with their receipts."""
+"""Adds rows to an incremental mart, together with their receipts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime
 from functools import cache
 
 from martflow.modes.base import Delete, Insert, NewRows, Statement, StoredRows
+from martflow.modes.partition import Partition
 from martflow.modes.table import WHAT_FITS
 from martflow.problems import Location
 from martflow.project.marts import Mart
@@ -16,7 +17,7 @@ from martflow.run.refusals import forgetting
 from martflow.run.renames import take_over
 from martflow.sql import days
 from martflow.sql.edits import replace_tables
-from martflow.sql.fields import Field
+from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
 from martflow.sql.recursion import with_columns
 from martflow.sql.references import analyse
@@ -25,8 +26,9 @@ from martflow.state.receipts import Beginning, Mark, Receipt, Stamp, version_aft
 from martflow.warehouse.column_change import ColumnChange, swaps
 from martflow.warehouse.hashing import row_hash
 from martflow.warehouse.ledger import Ledger, read_ledger, unit_of
-from martflow.warehouse.protocol import Increment, LedgerChange, Query, Staged, TableInfo, no_rows
+from martflow.warehouse.protocol import DayWriter, Increment, LedgerChange, Query, Staged, TableInfo, no_rows
 from martflow.warehouse.schema_change import how_to_drop, refuse_to_lose_history
+from martflow.warehouse.stop import Stop
 
 _MOST_TABLES_COMBINED = 50
 
@@ -71,6 +73,8 @@ class IncrementBuild:
         if not self._mart.mode.is_partitioned:
             return self._take_in(dates)
         (only,) = dates
+        if written := self._write_directly(only):
+            return written
         staged = self._stage(only, self._own_rows(only.run_date, None))
         new = replace(self._new_rows(staged, only.run_date), partitions=list(only.receipts))
         statements = self._mart.mode.statements(new)
@@ -85,6 +89,37 @@ class IncrementBuild:
         replaces_history = any(before[day].rows != 0 for day in replaced)
         self._publish(staged, new, receipts, statements, replaces_history)
         return written
+
+    def _write_directly(self, only: DateToWrite) -> Written | None:
+        """Rows that no suite must pass, and that replace none, need not be staged."""
+        mode, info, warehouse = self._mart.mode, self.info, self.build.warehouse
+        is_new = not self.drops_rows and self.ledger.history.receipts.keys().isdisjoint(only.receipts)
+        is_plain = not (self.build.validate or mode.reads_itself or only.may_forget_days)
+        if not (isinstance(warehouse, DayWriter) and isinstance(mode, Partition) and info and is_new and is_plain):
+            return None
+        column, change = find_field(info.fields, mode.settings.partition_by or ""), self._column_change(info.fields)
+        if change is None or change.is_any or column is None or column.declared_type not in days.DATE_TYPES:
+            return None
+        # Once they are written, its own table stands where the staged one would.
+        new = self._new_rows(Staged(self._mart, self._mart.name, None, info=info), only.run_date)
+        new = replace(new, partitions=list(only.receipts))
+        claimed = self._ledger_change(self.ledger, only.receipts, new.fields)
+        with only.query() as query:
+            count = self.build.replace_days(query, mode.replaced_days(new), self._stamp(only.receipts, new), claimed)
+        if count is None:
+            return None
+        self.confirm()
+        receipts, written = self._with_rows(only.receipts, replace(new, count=count))
+        self._end_claim(replace(claimed, receipts=receipts))
+        return written
+
+    def _end_claim(self, change: LedgerChange) -> None:
+        """The rows are published, so a stop no longer applies."""
+        self.build.warehouse.change_ledger(replace(change, claims=[*change.claims, change.own_claim]), Stop())
+
+    def _stamp(self, receipts: Mapping[date, Receipt], new: NewRows) -> Stamp:
+        lineage = max(each.lineage for each in receipts.values() if each.run_date == new.run_date)
+        return Stamp(self._mart.mode.stamp, new.run_date, flags=self.flags, lineage=lineage)
 
     def _stage(self, each: DateToWrite, own_rows: str | None, tag: str = "") -> Staged:
         with each.query() as query:
@@ -104,7 +139,7 @@ class IncrementBuild:
         """A partition that gets the rows that it had keeps its identity, so that its readers stay current."""
         before = {} if self.drops_rows else self.ledger.history.receipts
         is_rewrite = not before.keys().isdisjoint(receipts)
-        if not is_rewrite and len(window_of(self._mart, new.run_date)) == 1:
+        if not is_rewrite and len(window_of(self._mart, new.run_date)) == len(receipts) == 1:
             counted = {partition: each._replace(rows=new.count) for partition, each in receipts.items()}
             return counted, Written({new.run_date: new.count})
         staged, stored = self._contents(new, with_stored=is_rewrite)
@@ -118,7 +153,7 @@ class IncrementBuild:
             counted[partition] = receipt._replace(rows=rows, changed_at=changed_at)
             if not rows and stored and partition in stored:
                 written.emptied.append(partition)
-        written.rows[new.run_date] = sum(each.rows or 0 for each in counted.values())
+            written.rows[receipt.run_date] = written.rows.get(receipt.run_date, 0) + rows
         return counted, written
 
     def _contents(
@@ -214,11 +249,15 @@ class IncrementBuild:
             new.require(checks)
             ledger, checks = alter(self.build, ledger, change), []
         if self.drops_rows:
-            statements = [Delete(), *(each for each in statements if isinstance(each, Insert))]
+            statements = [Delete(), next((each for each in statements if isinstance(each, Insert)), Insert())]
+        mode, stamp = self._mart.mode, self._stamp(receipts, new)
         increment = Increment(self._ledger_change(ledger, receipts, new.fields), statements, self.drops_rows, checks)
-        lineage = max(each.lineage for each in receipts.values() if each.run_date == new.run_date)
-        stamp = Stamp(self._mart.mode.stamp, new.run_date, flags=self.flags, lineage=lineage)
-        self.build.warehouse.publish(staged, stamp, increment, self.build.stop)
+        is_routine = not mode.reads_itself and change and not change.is_any
+        replaced = mode.replaced_days(new) if is_routine and isinstance(mode, Partition) else None
+        if replaced and self.build.replace_days(staged, replaced, stamp, increment.change) is not None:
+            self._end_claim(increment.change)
+        else:
+            self.build.warehouse.publish(staged, stamp, increment, self.build.stop)
 
     def _refuse_to_shrink(self, new: NewRows) -> None:
         """Where no .yml says that a mart which reads itself is a `table`, it may have been another tool's increment."""

@@ -16,9 +16,11 @@ from martflow.run.column_order import order_flags
 from martflow.run.increment_build import DateToWrite, IncrementBuild, Written
 from martflow.run.mart_build import until_not_overtaken
 from martflow.run.mart_task import MartTask, Spans
+from martflow.run.neighbours import as_one, can_share, neighbours
 from martflow.run.refusals import refuse_to_forget_days
 from martflow.run.renames import LateRename, take_over
 from martflow.run.work import Work, causes_of
+from martflow.sql.days import date_field
 from martflow.state.coverage import reaches_its_first_day
 from martflow.state.digests import Change
 from martflow.state.ledgers import Judge
@@ -27,7 +29,7 @@ from martflow.state.receipts import History, Mark, OvertakenError, Receipt, vers
 from martflow.state.verdicts import State
 from martflow.state.wording import why_held
 from martflow.warehouse.ledger import Ledger
-from martflow.warehouse.protocol import TableInfo
+from martflow.warehouse.protocol import DayWriter, TableInfo
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,7 @@ class IncrementTask:
         days = self._to_do(decision)
         while days and not run.stop.requested:
             if self._can_go_side_by_side():
-                shared = decision
-                task.turn.side_by_side(lambda day, shared=shared: self._build(shared, [day]), days)  # type: ignore[misc]
+                self._build_side_by_side(decision, days)
                 break
             self._build(decision, self._together(decision, days))
             if self._is_stuck() or (not days[1:] and not task.mart.mode.reads_itself):
@@ -131,6 +132,38 @@ class IncrementTask:
         """The first write goes alone, since it may make the table, drop its rows or convert its ledger."""
         suite = self.task.run.project.validations.get(suite_id(self.task.node))
         return self._has_written and self.task.mart.mode.builds_side_by_side and not (suite and suite.learned_bounds)
+
+    def _build_side_by_side(self, decision: Decision, days: list[date]) -> None:
+        task = self.task
+        may_share = isinstance(task.run.warehouse, DayWriter) and not task.step.suite and can_share(task.mart)
+        groups = {each[0]: each for each in (neighbours(task.mart, days) if may_share else ([day] for day in days))}
+
+        def build(first: date) -> None:
+            if groups[first][1:]:
+                self._build_as_one(decision, groups[first])
+            for day in groups[first]:
+                if day not in self._ended and not task.run.stop.requested:
+                    self._build(decision, [day])
+
+        task.turn.side_by_side(build, groups)
+
+    def _build_as_one(self, decision: Decision, days: list[date]) -> None:
+        """If anything is in the way, it reports nothing. Each date then meets its own fate."""
+        task, work, written = self.task, self.task.work(days[-1]), Written()
+
+        def attempt() -> Outcome:
+            nonlocal written
+            if outcome := self._obstacle(work, decision, days):
+                return outcome
+            written = self._write(work, decision, days)
+            return task.published(work, written.rows[days[-1]])
+
+        outcome = task.attempt(work, attempt)
+        if outcome.status != Status.SUCCEEDED:
+            task.run.stored.charge.jobs.extend(outcome.jobs)  # No date's outcome would count them.
+            return
+        for day in days:
+            self._report(decision, day, self._outcome_of(day, work, outcome, written))
 
     def _together(self, decision: Decision, days: list[date]) -> list[date]:
         """The next dates that are published as one."""
@@ -236,11 +269,13 @@ class IncrementTask:
     def _write(self, work: Work, decision: Decision, days: Sequence[date]) -> Written:
         task, run, build = self.task, self.task.run, self.task.builder(work)
         seen = [*decision.looked_at.values(), decision.ledger.version]
+        seen += (each.version for each in decision.ledger.claims)
         seen += (
             run.survey.state(each.input).changed_at for each in decision.judge.reads.all if each.input != task.node
         )
         version, dates = version_after(*seen), []
         for turn, day in enumerate(days):
+            own_version = version if task.mart.mode.is_partitioned else version + turn
             query = task.query(work, build.mart, day)
             parts = {each: run.stored.stamp(each) for each in run.stored.definitions.parts(task.node)}
             stood = {
@@ -248,11 +283,15 @@ class IncrementTask:
             }
             definition = run.stored.definitions.as_published(task.node, stood)
             partitions = decision.choice.builds[day]
-            receipts = {each: self._receipt(decision, each, day, version + turn, definition) for each in partitions}
+            receipts = {each: self._receipt(decision, each, day, own_version, definition) for each in partitions}
             may_forget = task.mart.mode.grain is not DAYS and not reaches_its_first_day(
                 run.stored.reads, task.node, day
             )
             dates.append(DateToWrite(day, receipts, query.placed, may_forget))
+        if dates[1:] and task.mart.mode.is_partitioned:
+            fields = decision.info.fields if decision.info else ()
+            column = date_field(fields, task.mart.settings.partition_by or "", "partition_by")
+            dates = [as_one(dates, column, run.project.settings.zone)]
         drops = decision.drops_rows or decision.restarts_with(days)
         flags = order_flags(run.stored, task.node)
         confirm = lambda: self._confirm(decision)  # noqa: E731

@@ -11,10 +11,11 @@ from martflow.project.marts import Mart
 from martflow.run.mart_build import until_not_overtaken
 from martflow.run.refusals import is_rebuilt_whole
 from martflow.run.stored import Stored
+from martflow.sql.names import TableName
 from martflow.state.receipts import OvertakenError, version_after
 from martflow.warehouse.kept import Kept
 from martflow.warehouse.ledger import ledger_version
-from martflow.warehouse.protocol import CannotKeepError, Warehouse
+from martflow.warehouse.protocol import CannotKeepError, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
 
 
@@ -71,11 +72,19 @@ def keep(warehouse: Warehouse, mart: Mart, run_id: str, stop: Stop) -> Kept | No
         if ledger:
             warehouse.keep(ledger, kept.ledger(placement), None, stop)
         warehouse.keep(table, kept.table(placement), info.stamp, stop)
-        if ledger and ledger_version(warehouse, ledger, stop) != ledger_version(
-            warehouse, kept.ledger(placement), stop
-        ):
+        if ledger and not _belong_together(warehouse, table, info, ledger, kept.ledger(placement), stop):
             warehouse.drop(kept.table(placement), stop)  # A write came between the two.
             raise OvertakenError
         return kept
 
     return until_not_overtaken(attempt, stop)
+
+
+def _belong_together(
+    warehouse: Warehouse, table: TableName, info: TableInfo, ledger: TableName, clone: TableName, stop: Stop
+) -> bool:
+    """Whether the clone of the ledger speaks for that of the table, which has the claims in `info`."""
+    now = warehouse.describe(table, stop, with_fields=False)
+    if now and now.stamp and info.stamp and not set(now.stamp.claims) <= set(info.stamp.claims):
+        return False
+    return ledger_version(warehouse, ledger, stop) == ledger_version(warehouse, clone, stop)

@@ -7,13 +7,14 @@ from datetime import date
 from functools import cached_property
 from typing import TypeVar
 
+from martflow.modes.base import Days
 from martflow.planning.request import Permissions
 from martflow.problems import Location, WarehouseError
 from martflow.project.marts import Mart
 from martflow.run.refusals import is_rebuilt_whole, refuse_to_replace_history
 from martflow.sql.edits import place_in_original
 from martflow.state.receipts import OvertakenError, Stamp
-from martflow.warehouse.protocol import Staged, TableInfo, Warehouse
+from martflow.warehouse.protocol import DayWriter, LedgerChange, Staged, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
 
 T = TypeVar("T")
@@ -86,6 +87,18 @@ class MartBuild:
             self.keep()
         self.warehouse.publish(staged, stamp, None, self.stop)
         return staged.rows
+
+    def replace_days(self, rows: Mart | Staged, days: Days, stamp: Stamp, change: LedgerChange | None) -> int | None:
+        """As the warehouse's own. Staged rows go once they are written."""
+        if not isinstance(self.warehouse, DayWriter):
+            return None
+        if isinstance(rows, Mart):
+            with self._errors_placed(rows):
+                stop = self.stop.within(self.mart.settings.timeout)
+                return self.warehouse.replace_days(rows, days, stamp, change, stop)
+        if (count := self.warehouse.replace_days(rows, days, stamp, change, self.stop)) is not None:
+            self.warehouse.discard(rows)
+        return count
 
     @contextmanager
     def _errors_placed(self, query: Mart) -> Iterator[None]:

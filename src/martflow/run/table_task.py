@@ -4,8 +4,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 
 from martflow.planning.choice import table_date
-from martflow.planning.outcomes import Outcome, Saving, Status
+from martflow.planning.outcomes import Outcome, Saving, Status, bytes_billed
+from martflow.problems import counted
+from martflow.project.calendar import date_spans
 from martflow.run.column_order import order_flags
+from martflow.run.day_build import DayBuild, DaysBuilt
 from martflow.run.descriptions import redescribe_function
 from martflow.run.mart_build import MartBuild, RollbackError, until_not_overtaken
 from martflow.run.mart_task import MartTask
@@ -65,8 +68,11 @@ class TableTask:
             if self._is_a_checked_view:
                 publish_view(task, build, placed, stamp, info, work.run_date)
                 return task.published(work, None)
-            rows = build.replace_all(placed, stamp, info)
-        outcome = task.published(work, rows)
+            by_day = DayBuild(build, placed, unchanged)
+            some = by_day.run(info) if info else None
+            rows = some.rows if some else build.replace_all(placed, stamp, info)
+        by_day.remember()
+        outcome = _of_some_days(task.published(work, rows), some) if some else task.published(work, rows)
         if mart.function:
             return replace(outcome, message="created.")
         if any(job.is_restricted for job in work.charge.jobs):
@@ -136,3 +142,10 @@ class TableTask:
             proof=unchanged.proof(stamp.version, proof.rows, verdict, proof.passed),
             saved=Saving(previous.usual_seconds.get(task.node, 0), previous.last_bytes.get(task.node, 0)),
         )
+
+
+def _of_some_days(outcome: Outcome, built: DaysBuilt) -> Outcome:
+    which = f" of {date_spans(list(built.days))}" if built.days else ""
+    message = f"published {counted(built.rows, 'row')}{which}. The inputs of its other days are unchanged."
+    saved = max(0, built.full_bytes - (bytes_billed(outcome.jobs) or 0))
+    return replace(outcome, message=message, saved=Saving(0, saved))

@@ -1,6 +1,7 @@
 """`skip_unchanged`: proves that building a current table again would give the rows that it has."""
 
 import json
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,28 +46,42 @@ class Unchanged:
 
     def __post_init__(self) -> None:
         applies = self.run.project.settings.skip_unchanged and self.run.project.is_plain_table(self.node)
-        self._inputs = self._digest_of_inputs() if applies else ""
+        self._versions = self._versions_of_inputs() if applies else None
+        self._inputs = self.digest(self.stamp.reads)
 
-    def _digest_of_inputs(self) -> str:
-        """Empty if something could change the rows unseen."""
+    def digest(self, more: object, without: Collection[str] = ()) -> str:
+        """Of all that decides the rows, but for some inputs. Empty if something could change them unseen."""
+        if self._versions is None:
+            return ""
+        settings = self.run.project.marts[self.node].settings
+        versions = {node: each for node, each in self._versions.items() if node not in without}
+        layout = (settings.partition_by, settings.partition_grain, settings.partition_range, settings.cluster_by)
+        return digest(_RELEASE, self.stamp.definition, more, self.stamp.lineage, versions, layout)
+
+    def _versions_of_inputs(self) -> dict[str, object] | None:
         project, stored = self.run.project, self.run.stored
-        if self.stamp.definition != stored.definitions.in_the_files(self.node) or not self._is_steady(self.node):
-            return ""
-        versions, settings = {}, project.marts[self.node].settings
+        if self.stamp.definition != stored.definitions.in_the_files(self.node) or not stored.inputs.is_steady(
+            self.node
+        ):
+            return None
+        versions, settings = dict[str, object](), project.marts[self.node].settings
         if settings.allow_filtered or settings.allow_masked:
-            return ""
+            return None
         for parent in (each for each in stored.inputs.direct(self.node) if not project.is_view(each)):
             info = None if stored.tables.name(parent).is_wildcard else stored.tables.info(parent)
             if not (info and info.version) or info.loses_rows:
-                return ""
+                return None
             # Skipping a parent changes its labels, and so its version. Its own task sees an edit by hand.
-            is_skippable = project.is_plain_table(parent) and info.stamp and self._is_steady(parent)
+            is_skippable = project.is_plain_table(parent) and info.stamp and stored.inputs.is_steady(parent)
             versions[parent] = info.stamp.version if info.stamp and is_skippable else info.version
-        layout = (settings.partition_by, settings.partition_grain, settings.partition_range, settings.cluster_by)
-        return digest(_RELEASE, self.stamp.definition, self.stamp.reads, self.stamp.lineage, versions, layout)
+        return versions
 
     def proof_for(self, table: TableInfo) -> Proof | None:
         """The one that speaks for the table's rows, if a build would give the same."""
+        return next((each for each in self.proofs_of(table) if each.inputs == self._inputs), None)
+
+    def proofs_of(self, table: TableInfo) -> Iterator[Proof]:
+        """Those that speak for the table's rows, whatever its inputs are now. The latest comes first."""
         given = self.run.request.permissions
         if (
             not (self._inputs and table.stamp and table.version)
@@ -74,13 +89,12 @@ class Unchanged:
             or given.full_refresh
             or given.reapply
         ):
-            return None
+            return
         for text in reversed(self.run.planner.previous.proofs.get(self.node, ())):
             with suppress(TypeError, ValueError):
                 proof = Proof(**json.loads(text))
-                if (proof.version, proof.inputs, proof.written) == (table.stamp.version, self._inputs, table.version):
-                    return proof
-        return None
+                if (proof.version, proof.written) == (table.stamp.version, table.version):
+                    yield proof
 
     def proof(self, stamped: int, rows: int | None, verdict: Outcome | None, passed: str = "") -> str | None:
         if not self._inputs:
@@ -91,6 +105,7 @@ class Unchanged:
         with suppress(WarehouseError):  # The rows are published. Without a proof, they are only built again.
             info = warehouse.describe(warehouse.placement.written(name), Stop(), with_fields=False)
             if info and info.version:
+                rows = rows if info.rows is None else info.rows  # A build of some days has counted only those.
                 return json.dumps(Proof(stamped, self._inputs, info.version, rows, passed)._asdict())
         return None
 
@@ -105,10 +120,3 @@ class Unchanged:
         sql = f"SELECT 1; {validation.all_sql.replace(BATCH, 'batch')}"
         is_same = RUN_DATE not in repr(arguments) and is_steady(sql, project.settings.project)
         return definition_hash(project, validation.id) if is_same else ""
-
-    def _is_steady(self, node: str) -> bool:
-        project, inputs = self.run.project, self.run.stored.inputs
-        validation = project.validations.get(suite_id(node))
-        if node in inputs.dated_tables or (validation and any(suite.date_column for suite in validation.suites)):
-            return False
-        return all(project.marts[each].is_steady for each in (node, *inputs.views(node)))

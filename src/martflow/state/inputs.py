@@ -6,6 +6,7 @@ from functools import cache, cached_property, lru_cache
 from typing import TypeVar
 
 from martflow.project.functions import inlined
+from martflow.project.nodes import suite_id
 from martflow.project.project import Project
 from martflow.sql.references import AnalysedSql
 
@@ -55,6 +56,13 @@ class Inputs:
             if project.marts[node].uses_run_date or not found.isdisjoint(self.direct(node)):
                 found.add(node)
         return found
+
+    def is_steady(self, node: str) -> bool:
+        """Whether a table's rows, and those that its suite looks at, follow from its inputs alone."""
+        validation = self.project.validations.get(suite_id(node))
+        if node in self.dated_tables or (validation and any(suite.date_column for suite in validation.suites)):
+            return False
+        return all(self.project.marts[each].is_steady for each in (node, *self.views(node)))
 
     def is_seen_through(self, node: str) -> bool:
         """Whether it is a table that can be staged for any date that a reader needs."""

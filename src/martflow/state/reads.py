@@ -71,6 +71,11 @@ class Reads:
         """For those days of a `partition` mart, whatever its settings say."""
         return self._follow(node, self._partition_of(node, days), None, run_date)
 
+    def of_a_day(self, node: str) -> list[Read]:
+        """For a `table` mart: with spans that count from a day of its partitioning column, which is UTC's."""
+        column = (self._project.marts[node].settings.partition_by or "").lower()
+        return self._follow(node, frozenset([Bound(column, OWN_DATE)]), None, None)
+
     def _partition_of(self, node: str, days: Span) -> Bounds:
         return frozenset(Bound(self.date_column(node), days, form=form) for form in ("", self._project_zone))
 
@@ -163,6 +168,14 @@ class Reads:
         rule, suite = self._project.sources[node].rule, self._project.validations.get(suite_id(node))
         given = rule.date_column or (suite and suite.suite.date_column) or (rule.ready and rule.ready.column)
         return (given or "").lower()
+
+    def day_of(self, read: Read) -> tuple[str, str]:
+        """The column and the form by which a dated read picks its days."""
+        if read.watch:
+            return read.watch.column, read.watch.form
+        mart = self._project.marts[read.input]
+        column = self.date_column(read.input) or mart.mode.dated_by
+        return column, self.own_form(column, self._schemas(read.input))
 
     def own_form(self, column: str, fields: Sequence[Field] | None) -> str:
         """How martflow itself reads a day in a column: for a TIMESTAMP, in the project's time zone."""

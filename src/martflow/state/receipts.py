@@ -37,7 +37,7 @@ class Mark(StrEnum):
     """What a receipt's digests alone would not tell."""
 
     STALE = "stale"
-    """An earlier release had found it so."""
+    """An earlier release had found it so, or a write of its rows has not ended."""
     REWRITTEN = "rewritten"
     REDEFINED = "redefined"
     """These two are of a date that was merged again, and may have left keys that its query no longer gives."""
@@ -86,6 +86,30 @@ class Flag(StrEnum):
     """Its columns are stored in another order than a new table would have."""
 
 
+class Claim(NamedTuple):
+    """A write of some partitions has begun, and their receipts will follow it in a statement of their own.
+
+    While it stands, it voids every other receipt of those partitions. So a kill between the two misleads nobody.
+    """
+
+    token: str
+    """It names the label, and the job."""
+    version: int
+    """The `read_at` of the receipts that it will write."""
+    first: date
+    last: date
+
+    def overlaps(self, first: date, last: date) -> bool:
+        return self.first <= last and first <= self.last
+
+    def voided(self, receipts: Mapping[date, Receipt]) -> dict[date, Receipt]:
+        return {
+            day: each._replace(mark=Mark.STALE, rows=None, changed_at=max(each.changed_at, self.version))
+            for day, each in receipts.items()
+            if self.first <= day <= self.last and each.read_at != self.version
+        }
+
+
 @dataclass(frozen=True)
 class Stamp:
     """Kept on a mart's table, so that it outlasts a lost record and a forgotten .yml.
@@ -105,6 +129,7 @@ class Stamp:
     """For a write: raise OvertakenError unless the table still has this version. 0 stands for none."""
     lineage: str = field(default="", compare=False)
     """As in a receipt. It also tells a sandbox's table from any other."""
+    claims: tuple[Claim, ...] = field(default=(), compare=False)
 
     def require_to_follow(self, held: "Stamp | None") -> None:
         if self.follows not in (None, held.version if held else 0):

@@ -1,7 +1,8 @@
 """Reads an incremental mart's ledger: a receipt for each of its partitions.
 
-Receipts are committed with the mart's rows, so a kill cannot part the two. A ledger is a small table of its own,
-because BigQuery limits the statements on any one table. Its row without a date says how the mart began.
+Receipts are committed with the mart's rows, or follow them under a claim, so a kill cannot part the two. A ledger is a
+small table of its own, because BigQuery limits the statements on any one table.
+Its row without a date says how the mart began.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from martflow.sql import days
 from martflow.sql.fields import find_field
 from martflow.sql.names import TableName, quoted
 from martflow.state.partitions import oldest_kept, owner_of
-from martflow.state.receipts import UNTIMED, Beginning, Entry, History, Receipt
+from martflow.state.receipts import UNTIMED, Beginning, Claim, Entry, History, Receipt
 from martflow.warehouse.formats import EarlierRows, receipts_by_partition
 from martflow.warehouse.protocol import LEDGER_FIELDS, LedgerChange, Query, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
@@ -56,6 +57,9 @@ class Ledger:
     """What an earlier release wrote, from which `history` was made."""
     damaged: Sequence[date | None] = ()
     """The dates of the rows that cannot be read."""
+    claimed: TableName | None = None
+    claims: Sequence[Claim] = ()
+    """Those on the mart's table. The receipts in `history` that they void are marked already."""
 
     @property
     def warnings(self) -> Iterator[str]:
@@ -67,17 +71,26 @@ class Ledger:
 
     def change(self, receipts: Mapping[date, Receipt], beginning: Beginning, guards_all: bool) -> LedgerChange:
         """Without `guards_all`, other runs may write other partitions meanwhile."""
-        if self.versions is None or beginning != self.history.beginning:
-            return self.replacement({**self.history.receipts, **receipts}, beginning)
+        held, first, last = self.history.receipts, min(receipts), max(receipts)
+        ended = [each for each in self.claims if each.overlaps(first, last) or self._has_its_receipts(each)]
+        voids_others = any(each.voided(held).keys() - receipts.keys() for each in ended)
+        if self.versions is None or beginning != self.history.beginning or voids_others:
+            return self.replacement({**held, **receipts}, beginning)
+        change = LedgerChange(
+            self.table, receipts, beginning, self.version, former=self.former, claimed=self.claimed, claims=ended
+        )
         if guards_all:
-            return LedgerChange(self.table, receipts, beginning, self.version, former=self.former)
-        first, last = min(receipts), max(receipts)
+            return change
         expected = max(self.versions.get(day, 0) for day in date_range(first, last))
-        return LedgerChange(self.table, receipts, beginning, expected, (first, last), former=self.former)
+        return replace(change, expected_version=expected, guarded=(first, last))
+
+    def _has_its_receipts(self, claim: Claim) -> bool:
+        receipts = map(self.history.receipts.get, date_range(claim.first, claim.last))
+        return all(each and each.read_at == claim.version for each in receipts)
 
     def replacement(self, receipts: Mapping[date, Receipt], beginning: Beginning) -> LedgerChange:
-        details = {"replaces_all": True, "is_outdated": self.is_outdated}
-        return LedgerChange(self.table, receipts, beginning, self.version, None, **details, former=self.former)
+        change = LedgerChange(self.table, receipts, beginning, self.version, replaces_all=True, former=self.former)
+        return replace(change, is_outdated=self.is_outdated, claimed=self.claimed, claims=self.claims)
 
 
 def unit_of(mart: Mart) -> str:
@@ -93,6 +106,16 @@ def read_ledger(
     clone: TableName | None = None,
 ) -> Ledger:
     """`name` and `info` are of the mart's table. For a clone of that, give the `clone` of its ledger."""
+    ledger = _as_written(warehouse, mart, name, info, stop, clone)
+    receipts, claims = ledger.history.receipts, info.stamp.claims if info and info.stamp else ()
+    for claim in claims:
+        receipts = {**receipts, **claim.voided(receipts)}
+    return replace(ledger, history=replace(ledger.history, receipts=receipts), claimed=name, claims=claims)
+
+
+def _as_written(
+    warehouse: Warehouse, mart: Mart, name: TableName, info: TableInfo | None, stop: Stop, clone: TableName | None
+) -> Ledger:
     placement = warehouse.placement.production if name == mart.name else warehouse.placement
     table, former = (clone, None) if clone else placement.ledgers(mart.name)
     is_outdated = info is None or bool(info.stamp and not stamps_history(info.stamp.mode))

@@ -1,7 +1,7 @@
 """What a warehouse's metadata says about each day of a table, without reading its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 
@@ -20,6 +20,8 @@ class Partitions:
     column: str
     """The partitioning column, `_PARTITIONTIME` for ingestion time, or `_TABLE_SUFFIX` for shards."""
     days: Mapping[date, Mark]
-    """A timestamp's day is UTC's. An emptied day may be absent, or have 0 rows. Rows with a NULL day have no mark."""
+    """A timestamp's day is UTC's. An emptied day may be absent, or have 0 rows."""
     is_settled: bool
     """False while some rows are in no day's mark, as streamed rows are at first. Any day may then have changed."""
+    undated: str = field(default="", compare=False)
+    """The mark of the rows whose day is NULL."""

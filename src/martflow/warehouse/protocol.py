@@ -1,11 +1,12 @@
 """What martflow asks of a warehouse. All SQL that crosses it is BigQuery's, and any thread may call it."""
 
+import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
-from martflow.modes.base import Check, Statement
+from martflow.modes.base import Check, Days, Statement
 from martflow.planning.outcomes import Job
 from martflow.problems import Location, Problem, WarehouseError
 from martflow.project.access_settings import PolicyTag
@@ -15,7 +16,7 @@ from martflow.project.placement import Placement
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.sql.references import AnalysedSql
-from martflow.state.receipts import Beginning, Receipt, Stamp, version_after
+from martflow.state.receipts import Beginning, Claim, Receipt, Stamp, version_after
 from martflow.warehouse.partitions import Partitions
 from martflow.warehouse.stop import Stop
 
@@ -145,6 +146,16 @@ class LedgerChange:
     """The ledger's rows are of an earlier life of the table."""
     former: TableName | None = None
     """If the ledger does not exist yet, it starts as a copy of this one."""
+    claimed: TableName | None = None
+    """The mart's table."""
+    claims: Sequence[Claim] = ()
+    """Those on it that end with this change. Their writes must be over first."""
+    token: str = field(default_factory=lambda: uuid.uuid4().hex[:16], compare=False)
+
+    @property
+    def own_claim(self) -> Claim:
+        version = max(each.read_at for each in self.receipts.values())
+        return Claim(self.token, version, min(self.receipts), max(self.receipts))
 
     @property
     def version(self) -> int:
@@ -192,6 +203,22 @@ class Estimator(Protocol):
 
     def check_creation(self, mart: Mart, fields: Sequence[Field], stamp: Stamp, stop: Stop) -> str | None:
         """Has it check the statement that would create the mart. Returns why it could not, if it could not."""
+
+
+@runtime_checkable
+class DayWriter(Estimator, Protocol):
+    """A warehouse in which statements and bytes are dear, and which can replace some days of a table in one."""
+
+    def replace_days(
+        self, rows: Mart | Staged, days: Days, stamp: Stamp, change: LedgerChange | None, stop: Stop
+    ) -> int | None:
+        """Returns the count of rows written, or None if it has changed nothing and another way is needed.
+
+        With a `change`, its own claim then stands until `change_ledger` is given that claim.
+        """
+
+    def partitions_now(self, name: TableName, stop: Stop) -> Partitions | None:
+        """As `partitions`, also for a table that has changed since its dataset was read."""
 
 
 @runtime_checkable

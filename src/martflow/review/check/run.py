@@ -13,6 +13,7 @@ from martflow.project.source_rules import readable_rules
 from martflow.review import look_alikes
 from martflow.review.check import advice, descriptions, named_columns, refusals
 from martflow.review.check.access import AccessCheck
+from martflow.review.check.by_day import obstacles
 from martflow.review.check.dry_runs import DryRuns, Scan
 from martflow.review.check.missing_tables import local_gaps
 from martflow.review.check.watching import Watching
@@ -33,6 +34,8 @@ class Checked:
     warnings: list[Problem]
     scans: Mapping[str, Scan] = field(default_factory=dict)
     policy_tags: Mapping[str, Mapping[str, Mapping[str, object]]] = field(default_factory=dict)
+    by_day: Mapping[str, str] = field(default_factory=dict)
+    """For each partitioned `table` mart: why it is built whole. Empty if it builds only its changed days."""
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -40,6 +43,7 @@ class Checked:
             "warnings": [each.to_json() for each in self.warnings],
             "scans": {node: {"bytes": scan.bytes, "stand_ins": scan.stand_ins} for node, scan in self.scans.items()},
             "policy_tags": self.policy_tags,
+            "by_day": {node: {"applies": not why, "reason": why or None} for node, why in self.by_day.items()},
         }
 
 
@@ -64,6 +68,7 @@ def check_locally(project: Project, target: str) -> Checked:
         watching = Watching(project, flow)
         errors += [*missing, *watching.errors(), *sources.problems]
         unknown = [*unknown, *watching.warnings(on_bigquery=False)]
+        by_day = obstacles(watching.reads)
     database = database_of(project.settings, target)
     built = built_tables(project.root, database, project.settings.project)
     built = {name: info for name, info in built.items() if name.dataset != project.settings.staging_dataset}
@@ -75,7 +80,8 @@ def check_locally(project: Project, target: str) -> Checked:
     if renamed := [each for each in refusals.renamed_marts(project) if each.name in built]:
         with suppress(CannotStartError), closing(open_warehouse(project, database)) as warehouse:
             errors += refusals.of_renames(Stored(project, warehouse, database, Stop()), renamed)
-    return _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project)])
+    checked = _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project)])
+    return replace(checked, by_day=by_day)
 
 
 def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_date: date) -> Checked:
@@ -95,7 +101,9 @@ def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_d
     access = AccessCheck(project, warehouse, dry_runs.live_info, dry_runs.columns)
     access.run()
     checked = _with_the_rest(project, [*errors, *access.errors], [*warnings, *access.warnings])
-    return replace(checked, scans=dry_runs.scans, policy_tags=access.tags)
+    return replace(
+        checked, scans=dry_runs.scans, policy_tags=access.tags, by_day=obstacles(watching.reads, dry_runs.live_info)
+    )
 
 
 def _with_the_rest(project: Project, errors: Iterable[Problem], warnings: Iterable[Problem]) -> Checked:

@@ -21,8 +21,8 @@ class Watching:
     def __init__(self, project: Project, flow: Flow) -> None:
         self._project, self._flow, self._names = project, flow, project.tables
         self._schemas = cache(self._fields)
-        self._reads = Reads(Inputs(project), self._schemas)
-        marts = (node for node in self._reads.inputs.rank if not project.marts[node].problems)
+        self.reads = Reads(Inputs(project), self._schemas)
+        marts = (node for node in self.reads.inputs.rank if not project.marts[node].problems)
         self._incremental = list(filter(project.keeps_history, marts))
 
     def _fields(self, node: str) -> Sequence[Field] | None:
@@ -32,13 +32,13 @@ class Watching:
 
     def errors(self) -> Iterator[Problem]:
         for node in self._incremental:
-            if place := self._reads.clock_filter(node, self._reads.of(node)):
+            if place := self.reads.clock_filter(node, self.reads.of(node)):
                 yield Problem(
                     place,
                     f"the clock picks the rows of {self._project.label(node)}, which keeps each date, so no past date "
                     "of it can be built. Filter on @run_date instead.",
                 )
-            if forgets_days(self._reads, node):
+            if forgets_days(self.reads, node):
                 yield forgetting(mart := self._project.marts[node]).problem(Location(mart.path))
         for node, source in self._project.sources.items():
             column, fields = source.rule.date_column, self._schemas(node)
@@ -50,14 +50,14 @@ class Watching:
         project = self._project
         for node in self._incremental:
             mart = project.marts[node]
-            for each in unfollowed(self._reads.of(node)) if mart.settings.restate != "never" else ():
+            for each in unfollowed(self.reads.of(node)) if mart.settings.restate != "never" else ():
                 place = mart.reads.get(self._names[each], Location(mart.path))
                 yield Problem(place, f"this mart {why_unwatched(project, each)}")
         yield from self._without_readiness(on_bigquery)
 
     def _without_readiness(self, on_bigquery: bool) -> Iterator[Problem]:
         """A local file arrives whole, but a table in BigQuery exists long before the day's rows are in it."""
-        watches = Watches(self._reads, self._schemas)
+        watches = Watches(self.reads, self._schemas)
         for node, source in self._project.sources.items():
             has_no_rule = not source.problems and "ready" not in source.rule.model_fields_set
             if (on_bigquery or source.name.is_wildcard) and has_no_rule and not watches.awaited(node, None):

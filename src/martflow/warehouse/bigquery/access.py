@@ -44,7 +44,7 @@ def is_our_policy(name: str, table: Any) -> bool:
 
 def policy_creation(table: TableName, name: str, policy: RowPolicy) -> str:
     grantees = ", ".join(f'"{each}"' for each in policy.grantees)
-    create = f"CREATE OR REPLACE ROW ACCESS POLICY {name} ON {quoted(table)} GRANT TO ({grantees})"
+    create = f"CREATE OR REPLACE ROW ACCESS POLICY `{name}` ON {quoted(table)} GRANT TO ({grantees})"
     return f"{create} FILTER USING ({policy.filter}\n)"
 
 
@@ -124,7 +124,7 @@ class Access:
             self._run(f"DROP ALL ROW ACCESS POLICIES ON {quoted(self.mart.name)}")
             return
         for name in (each for each in ours if not each.startswith(_ALL_ROWS)):
-            self._run(f"DROP ROW ACCESS POLICY IF EXISTS {name} ON {quoted(self.mart.name)}")
+            self._run(f"DROP ROW ACCESS POLICY IF EXISTS `{name}` ON {quoted(self.mart.name)}")
 
     def _run(self, sql: str) -> None:
         self.jobs.run(Statement(Query(sql, path=self.mart.path)), self.stop)

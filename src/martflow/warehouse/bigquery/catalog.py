@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from datetime import UTC, datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -17,7 +18,7 @@ from martflow.problems import WarehouseError
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field, standard_type
 from martflow.sql.names import TableName
-from martflow.state.receipts import Stamp, version_at
+from martflow.state.receipts import Claim, Stamp, version_at
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.descriptions import descriptions_of
@@ -27,7 +28,7 @@ from martflow.warehouse.schema_change import range_unit
 from martflow.warehouse.stop import Stop
 
 _MODE_LABEL, _DATE_LABEL, _RECEIPT_LABEL = STAMP_LABELS = "martflow_mode", "martflow_date", "martflow_receipt"
-_LINEAGE_LABEL = "martflow_lineage"
+_LINEAGE_LABEL, _CLAIM_LABEL = "martflow_lineage", "martflow_writing_"
 # BigQuery allows an account 100 requests a second for each method.
 _LOOKUPS_A_MINUTE, _LOOKUPS_AT_ONCE = 70 * 60, 25
 
@@ -76,6 +77,7 @@ def required_filter(table: Any) -> Field | None:
 
 def stamp_labels(stamp: Stamp) -> dict[str, str]:
     labels = {_MODE_LABEL: stamp.mode, _DATE_LABEL: stamp.run_date.isoformat(), _RECEIPT_LABEL: stamp.receipt_label}
+    labels |= dict(map(claim_label, stamp.claims))
     return labels | ({_LINEAGE_LABEL: stamp.lineage} if stamp.lineage else {})
 
 
@@ -85,10 +87,23 @@ def stamp_of(table: bigquery.Table) -> Stamp | None:
 
 def stamp_in(labels: Mapping[str, str]) -> Stamp | None:
     with suppress(KeyError, ValueError):
-        return Stamp.parse(
+        stamp = Stamp.parse(
             labels[_MODE_LABEL], labels[_DATE_LABEL], labels.get(_RECEIPT_LABEL), labels.get(_LINEAGE_LABEL)
         )
+        return replace(stamp, claims=claims_in(labels))
     return None
+
+
+def claim_label(claim: Claim) -> tuple[str, str]:
+    return _CLAIM_LABEL + claim.token, f"{claim.version}_{claim.first}_{claim.last}"
+
+
+def claims_in(labels: Mapping[str, str]) -> tuple[Claim, ...]:
+    held = ((key, *value.split("_")) for key, value in sorted(labels.items()) if key.startswith(_CLAIM_LABEL) and value)
+    return tuple(
+        Claim(key.removeprefix(_CLAIM_LABEL), int(version), date.fromisoformat(first), date.fromisoformat(last))
+        for key, version, first, last in held
+    )
 
 
 def metadata_version(table: Any) -> str:

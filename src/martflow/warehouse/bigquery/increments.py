@@ -8,7 +8,7 @@ from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
 from martflow.state.receipts import OvertakenError
 from martflow.warehouse.bigquery.api import RefusedError
-from martflow.warehouse.bigquery.catalog import fields_of, stamp_of
+from martflow.warehouse.bigquery.catalog import fields_of
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.bigquery.layout import add_columns, apply_settings, layout_changes
 from martflow.warehouse.bigquery.ledgers import ledger_parameters, prepare_ledger
@@ -50,12 +50,6 @@ class IncrementPublisher(Publisher):
 
     def _rows(self, query: Query) -> Rows:
         return self.jobs.rows(query, self.stop)
-
-    def _takes_as_it_is(self, table: Any, fields: Sequence[Field]) -> bool:
-        if not (held := table and stamp_of(table)) or any(layout_changes(self.mart, table)):
-            return False
-        old, new = ({(each.name, each.sql_type()) for each in side} for side in (fields_of(table.schema), fields))
-        return old == new and (held.mode, held.lineage) == (self.stamp.mode, self.stamp.lineage)
 
     def _prepare_table(self, table: Any, staged: Staged, fields: Sequence[Field], increment: Increment) -> None:
         if table is None:

@@ -145,13 +145,25 @@ class Jobs:
     def dry_run(self, statement: Statement, stop: Stop) -> Any:
         return self._start(statement, self._config(statement, stop, dry_run=True), uuid.uuid4().hex, stop)
 
-    def last_tagged(self, tag: str, stop: Stop) -> Any:
-        """The last attempt of the job with this tag, or None if BigQuery shows none."""
-        job = None
+    def tagged(self, tag: str, stop: Stop) -> list[Any]:
+        """The attempts of the job with this tag that BigQuery shows."""
+        attempts = []
         with suppress(WarehouseError):
             for attempt in count():
-                job = self._find(self._id(f"{tag}_{attempt}"), None, stop, patient=False)
-        return job
+                attempts.append(self._find(self._id(f"{tag}_{attempt}"), None, stop, patient=False))
+        return attempts
+
+    def take_next(self, statement: Statement, tag: str, attempt: int, stop: Stop) -> Any:
+        """Starts a statement in the place of that attempt. Returns the attempt itself if it has come first."""
+        return self._start(statement, self._config(statement, stop), f"{tag}_{attempt}", stop)
+
+    def has_failed(self, tag: str, error: Exception) -> bool:
+        """Whether the job with this tag, whose run has raised the error, is known to have changed nothing."""
+        with suppress(TimedOutError):
+            if attempts := self.tagged(tag, Stop().within(10)):
+                return bool(attempts[-1].error_result)
+            return isinstance(error, RefusedError) and bool(error.reason)
+        return False
 
     def _id(self, name: str) -> str:
         return f"martflow_{re.sub(r'[^A-Za-z0-9_-]', '_', self.charge.node)[:200]}_{name}"

@@ -11,7 +11,6 @@ from typing import Any
 from martflow.problems import WarehouseError
 from martflow.sql.names import TableName
 from martflow.state.receipts import Flag, OvertakenError, Stamp, version_after
-from martflow.warehouse.bigquery.api import RefusedError
 from martflow.warehouse.bigquery.catalog import STAMP_LABELS, Catalog, stamp_labels, stamp_of
 from martflow.warehouse.bigquery.jobs import Jobs
 from martflow.warehouse.stop import Stop, TimedOutError
@@ -68,8 +67,8 @@ class Overwrite:
         """A killed run's job goes on in BigQuery, and would write its rows under this run's labels."""
         was_running = False
         while earlier and Flag.WRITING in earlier.flags:
-            job = self.jobs.last_tagged(_tag(earlier), self.stop)
-            if job is None or job.state == "DONE":
+            attempts = self.jobs.tagged(_tag(earlier), self.stop)
+            if not attempts or attempts[-1].state == "DONE":
                 break
             was_running = True
             self.stop.sleep(1)
@@ -80,8 +79,7 @@ class Overwrite:
         """A job that is known to have failed changed nothing, so the old labels are true again."""
         briefly = Stop().within(10)
         with suppress(WarehouseError, TimedOutError):
-            job = self.jobs.last_tagged(_tag(writing), briefly)
-            if (job and job.error_result) or (job is None and isinstance(error, RefusedError) and error.reason):
+            if self.jobs.has_failed(_tag(writing), error):
                 self.catalog.update(
                     self.name, lambda each: _label(each, before) if stamp_of(each) == writing else [], briefly
                 )

@@ -61,18 +61,22 @@ class PartitionReader:
             with self._lock:
                 self._datasets[name.project, name.dataset].expected.add(name)
 
-    def read(self, name: TableName, jobs: Jobs, catalog: Catalog, stop: Stop) -> Partitions | None:
+    def read(self, name: TableName, jobs: Jobs, catalog: Catalog, stop: Stop, again: bool = False) -> Partitions | None:
+        """With `again`, a table that its dataset's job does not speak for gets one of its own."""
         if name.is_wildcard:
             return _shards(name, catalog, stop)
         table = None if name.is_metadata else catalog.get(name, stop)
         column = partition_column(table) if _has_days(table) else None
         if table is None or column is None:
             return None
-        reading = self._readings(name, table, jobs, catalog, stop).get(name)
-        if reading is None or reading.version != metadata_version(table):
-            return None
+        readings, version = self._readings(name, table, jobs, catalog, stop), metadata_version(table)
+        if (reading := readings.get(name)) is None or reading.version != version:
+            if not again:
+                return None
+            reading = readings[name] = _Reading(version, query_partitions([name], jobs, stop)[name])
+        undated = _mark([each for each in reading.partitions if each.id == "__NULL__"])
         is_settled = not table.streaming_buffer and not any(map(_awaits_its_day, reading.partitions))
-        return Partitions(column.name, marks_of(reading.partitions), is_settled)
+        return Partitions(column.name, marks_of(reading.partitions), is_settled, undated.text)
 
     def _readings(
         self, name: TableName, table: Any, jobs: Jobs, catalog: Catalog, stop: Stop

@@ -148,6 +148,12 @@ class Publisher:
                     Location(self.mart.path),
                 )
 
+    def _takes_as_it_is(self, table: Any, fields: Sequence[Field]) -> bool:
+        if not (held := table and stamp_of(table)) or any(layout_changes(self.mart, table)):
+            return False
+        old, new = ({(each.name, each.sql_type()) for each in side} for side in (fields_of(table.schema), fields))
+        return old == new and (held.mode, held.lineage) == (self.stamp.mode, self.stamp.lineage)
+
     def _must_be_dropped(self, table: Any, fields: Sequence[Field]) -> bool:
         return any(layout_changes(self.mart, table)) or loses_layout(table, fields)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from martflow.modes.base import NEW, OLD, SAME_VALUES, STAGED, STORED, Insert, Statement, Update
+from martflow.modes.base import NEW, OLD, SAME_VALUES, STAGED, STORED, Check, Delete, Insert, Update, Upsert
 from martflow.sql import days
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
@@ -28,24 +28,41 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
         {name: sql for name, sql in values.items() if name not in staged.mart.mode.added_columns}
     )
 
-    def where(statement: Statement) -> str:
+    def where(statement: Delete | Insert | Update) -> str:
         of_stored_rows = not isinstance(statement, Insert)
         conditions = [days.any_partition(required, OLD)] if required and of_stored_rows else []
         condition = statement.condition.replace(STAGED, source).replace(STORED, table)
         conditions.append(condition.replace(SAME_VALUES, same_values))
         chosen = (each for each in increment.checks if each.reads_stored_rows == of_stored_rows)
-        conditions += (f"IF(EXISTS ({each.sql}), ERROR('{REFUSED}'), TRUE)" for each in chosen)
+        conditions += map(_passed, chosen)
         return " AND ".join(conditions)
 
-    def head(statement: Statement) -> str:
+    def head(statement: Delete | Insert | Update) -> str:
         if isinstance(statement, Insert):
             return f"INSERT INTO {table} ({names}) SELECT {', '.join(values.values())} FROM {source} AS {NEW}"
         if isinstance(statement, Update):
             return f"UPDATE {table} AS {OLD} SET {statement.assignment}"
         return f"DELETE FROM {table} AS {OLD}"
 
-    statements = [f"{head(each)} WHERE {where(each)}" for each in increment.statements]
+    def merge(statement: Upsert) -> str:
+        checked = " AND ".join(map(_passed, increment.checks)) or "TRUE"
+        assignments = ", ".join(f"{quoted(name)} = {value}" for name, value in values.items())
+        return (
+            f"MERGE INTO {table} AS {OLD} USING (SELECT * FROM {source} WHERE {checked}) AS {NEW} "
+            f"ON {statement.same_key} AND {statement.among} AND {days.any_partition(required, OLD)} "
+            f"WHEN MATCHED THEN UPDATE SET {assignments} "
+            f"WHEN NOT MATCHED THEN INSERT ({names}) VALUES ({', '.join(values.values())})"
+        )
+
+    statements = [
+        merge(each) if isinstance(each, Upsert) else f"{head(each)} WHERE {where(each)}"
+        for each in increment.statements
+    ]
     return "; ".join(["BEGIN TRANSACTION", ledger_statement(increment.change), *statements, "COMMIT TRANSACTION"])
+
+
+def _passed(check: Check) -> str:
+    return f"IF(EXISTS ({check.sql}), ERROR('{REFUSED}'), TRUE)"
 
 
 def _same_values(values: Mapping[str, str]) -> str:

@@ -10,6 +10,7 @@ from datetime import date
 from itertools import zip_longest
 from typing import Any, ClassVar
 
+from martflow.modes.base import Days
 from martflow.problems import CannotStartError, WarehouseError, did_you_mean
 from martflow.project.marts import Mart
 from martflow.project.placement import Placement
@@ -20,8 +21,10 @@ from martflow.sql.names import TableName, quoted
 from martflow.state.receipts import Stamp
 from martflow.warehouse.bigquery.api import TRANSIENT_REASONS, RefusedError, make_client
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
+from martflow.warehouse.bigquery.claims import Claims
 from martflow.warehouse.bigquery.copies import Copies, cloning
 from martflow.warehouse.bigquery.datasets import Datasets
+from martflow.warehouse.bigquery.day_publisher import CLAIMS_AT_ONCE, DayPublisher
 from martflow.warehouse.bigquery.increments import IncrementPublisher
 from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import add_columns
@@ -65,7 +68,7 @@ class BigQueryWarehouse:
     catalog: Catalog
     process: str = field(default_factory=lambda: uuid.uuid4().hex[:6])
     """Keeps the staged tables of two processes apart, even those of one retried run."""
-    _locks: dict[TableName, threading.Lock] = field(default_factory=dict)
+    _turns: dict[tuple[TableName, int], threading.Semaphore] = field(default_factory=dict)
     _appendable: set[TableName] = field(default_factory=set)
     _partitions: PartitionReader = field(default_factory=PartitionReader)
 
@@ -117,6 +120,9 @@ class BigQueryWarehouse:
 
     def partitions(self, name: TableName, stop: Stop) -> Partitions | None:
         return self._partitions.read(name, self.jobs, self.catalog, stop)
+
+    def partitions_now(self, name: TableName, stop: Stop) -> Partitions | None:
+        return self._partitions.read(name, self.jobs, self.catalog, stop, again=True)
 
     def redescribe_function(self, function: Mart, stamp: Stamp, stop: Stop) -> None:
         Routines(self.jobs, self.catalog).redescribe(self.project, function, stamp, stop)
@@ -193,16 +199,29 @@ class BigQueryWarehouse:
 
     def change_ledger(self, change: LedgerChange, stop: Stop) -> None:
         prepare_ledger(self.jobs, self.catalog, change, stop)
-        self.jobs.run(Statement(Query(ledger_statement(change), ledger_parameters(change), str(change.ledger))), stop)
+        statement = Statement(Query(ledger_statement(change), ledger_parameters(change), str(change.ledger)))
+        with Claims(self.jobs, self.catalog, change, stop).ending(), self._turn(change.ledger):
+            self.jobs.run(statement, stop)
+
+    def _turn(self, name: TableName, at_once: int = 1) -> threading.Semaphore:
+        """Writes of one ledger abort each other, and so do transactions on one table. This process's take turns."""
+        return self._turns.setdefault((name, at_once), threading.Semaphore(at_once))
+
+    def replace_days(
+        self, rows: Mart | Staged, days: Days, stamp: Stamp, change: LedgerChange | None, stop: Stop
+    ) -> int | None:
+        mart, staged = (rows.mart, rows) if isinstance(rows, Staged) else (rows, None)
+        with self._turn(mart.name, CLAIMS_AT_ONCE):
+            return DayPublisher(self.jobs, self.catalog, mart, stamp, stop).replace_days(staged, days, change)
 
     def publish(self, staged: Staged, stamp: Stamp, increment: Increment | None, stop: Stop) -> None:
         assert staged.info
         publisher = IncrementPublisher(self.jobs, self.catalog, staged.mart, stamp, stop)
-        # Transactions on one table abort each other, so those of this process take turns.
-        with self._locks.setdefault(staged.mart.name, threading.Lock()):
-            if increment:
+        if increment:
+            with Claims(self.jobs, self.catalog, increment.change, stop).ending(), self._turn(increment.change.ledger):
                 publisher.add_rows(staged, staged.info.fields, increment)
-            else:
+        else:
+            with self._turn(staged.mart.name):
                 publisher.replace_rows(staged, staged.info.fields)
         self.catalog.drop(staged.table)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import sqlglot
 from sqlglot import exp
 
-from martflow.modes.base import NEW, OLD, SAME_VALUES, STAGED, STORED, Insert, Update
+from martflow.modes.base import NEW, OLD, SAME_VALUES, STAGED, STORED, Insert, Update, Upsert
 from martflow.project.placement import STAGING_PREFIX
 from martflow.sql.fields import Field, find_field
 from martflow.state.receipts import OvertakenError, Stamp
@@ -45,7 +46,8 @@ def apply_increment(
             cursor.execute(f"CREATE TABLE {table} ({column_list(fields)})")
         compared = (identifier(each.name) for each in fields if each.name not in staged.mart.mode.added_columns)
         same_values = " AND ".join(f"{NEW}.{name} IS NOT DISTINCT FROM {OLD}.{name}" for name in compared)
-        for statement in increment.statements:
+        apart = (each.apart() if isinstance(each, Upsert) else [each] for each in increment.statements)
+        for statement in chain.from_iterable(apart):
             condition = _translated(statement.condition, {"staged": source, "stored": table}, same_values)
             if isinstance(statement, Insert):
                 cursor.execute(f"INSERT INTO {table} BY NAME SELECT * FROM {source} AS {NEW} WHERE {condition}")
