@@ -154,6 +154,7 @@ def test_check_refuses_a_swap_of_columns_under_a_row_policy(site):
 def test_check_warns_of_what_publishing_would_bill(site):
     wide = ("SELECT 1 AS id, REPEAT('x', 2000) AS text", "mode: merge\nunique_key: id\n")
     site.marts(wide=wide).night()
+    site.stand_in.meter.enlarge(site.prefix + "wide", 10**9)
     timed = ("SELECT TIMESTAMP(@run_date, 'Asia/Tokyo') AS at_", "mode: partition\npartition_by: at_")
     site.marts(wide=(wide[0], wide[1] + "maximum_bytes_billed: 1000"), timed=timed)
     warnings = {each["path"]: each["message"] for each in site.folder.cli("check", "--json").json["warnings"]}

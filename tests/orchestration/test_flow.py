@@ -35,7 +35,7 @@ def artifact_saying(api, folder, text):
 
 
 def test_a_failure_blocks_its_branch_alone_and_prefect_shows_it(five, api):
-    assert five.run().code == 0
+    assert five.settings("samples = true").run().code == 0
     five.marts(table1="SELECT ERROR('<b>boom</b> [x](y)') AS n FROM raw.source1")
     result = five.write({"data/raw/source2.csv": "n\n20\n", "sql/table1.yml": "owner: growth"}).run()
 

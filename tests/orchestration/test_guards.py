@@ -31,7 +31,7 @@ def values(folder):
 
 
 def test_a_failed_source_suite_keeps_the_old_rows_of_everything_that_reads_the_source(built, api):
-    result = built.write({"expectations/raw/s.yml": POSITIVE}).run()
+    result = built.settings("samples = true").write({"expectations/raw/s.yml": POSITIVE}).run()
     assert values(built) == {"a": 1, "a2": 1, "below": 1, "apart": 2}
     assert result.nodes["below"]["blocked_by"] == ["suite:shop-prod.raw.s"]
     assert "holds back 3 marts" in result.stderr

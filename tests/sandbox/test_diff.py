@@ -163,6 +163,8 @@ def test_it_names_the_columns_and_shows_examples(edited):
 
 @on_duckdb
 def test_markdown_keeps_values_in_a_code_block(edited):
+    assert "@ann" not in diff(edited, "--key", "id", "--format", "markdown").stdout
+    edited.setting("samples = true")
     before, block, after = diff(edited, "--key", "id", "--format", "markdown").stdout.split("````")
     assert "@ann" in block
     assert "@ann" not in before + after
@@ -174,9 +176,10 @@ def test_markdown_keeps_values_in_a_code_block(edited):
 def test_a_suite_gives_the_key_and_can_forbid_samples(edited, is_shared):
     suite = "key: [id]\nsamples: false\nexpectations: [{type: expect_column_to_exist, kwargs: {column: id}}]"
     path = f"expectations/{'_shared' if is_shared else edited.bench.dataset}/m.yml"
-    edited.folder.write({path: "applies_to: [m]\n" * is_shared + suite})
+    edited.setting("samples = true").folder.write({path: "applies_to: [m]\n" * is_shared + suite})
     mart = marts_of(edited)["m"]
-    assert (mart["key"], mart["rows"]["changed"], mart["examples"]) == (["id"], 1, [])
+    assert (mart["key"], mart["rows"]["changed"]) == (["id"], 1)
+    assert "@ann" not in diff(edited, "--format", "markdown").stdout
 
 
 @on_duckdb

@@ -30,6 +30,7 @@ def opened(node):
     fields = {}
     while node:
         fields, node = node | fields, node.get("parent")
+    fields.pop("parent", None)
     return kind, fields
 
 

@@ -13,9 +13,8 @@ pytestmark = pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
 CELL = 100 * 2**20
 """One column of one partition. Each table has 3 columns in 10 partitions."""
 DAY, ROW = "day = '2025-03-02'", "SELECT DATE '2025-03-02' AS day, 1 AS a, 1 AS b"
-REPLACING = (
-    f"MERGE raw.u USING (FROM raw.t WHERE {DAY}) s ON FALSE WHEN NOT MATCHED THEN INSERT VALUES (s.day, s.a, s.b)"
-)
+ADDING = "WHEN NOT MATCHED THEN INSERT (day, a, b) VALUES (s.day, s.a, s.b)"
+REPLACING = f"MERGE INTO raw.u AS u USING (SELECT * FROM raw.t WHERE {DAY}) s ON FALSE {ADDING}"
 CELLS = {
     "SELECT a FROM raw.t": 10,
     "SELECT a FROM (SELECT * FROM raw.t)": 10,
@@ -36,17 +35,17 @@ CELLS = {
     f"SELECT t.a, u.a AS b FROM raw.t LEFT JOIN raw.u USING (day) WHERE {DAY}": 4,
     f"SELECT t.day FROM raw.t JOIN raw.u USING (a) WHERE t.{DAY}": 12,
     "SELECT a FROM raw.v": 10,
-    f"INSERT raw.u SELECT * FROM raw.t WHERE {DAY}": 3,
+    f"INSERT INTO raw.u SELECT * FROM raw.t WHERE {DAY}": 3,
     f"UPDATE raw.u SET a = 1 WHERE {DAY}": 3,
-    f"DELETE raw.u WHERE {DAY} AND a = 5": 3,
+    f"DELETE FROM raw.u WHERE {DAY} AND a = 5": 3,
     REPLACING: 3,
     f"{REPLACING} WHEN NOT MATCHED BY SOURCE AND u.{DAY} THEN DELETE": 6,
-    f"MERGE raw.u USING ({ROW}) s ON u.b = s.b AND u.a < 0 WHEN MATCHED THEN UPDATE SET a = 2": 30,
+    f"MERGE INTO raw.u AS u USING ({ROW}) s ON u.b = s.b AND u.a < 0 WHEN MATCHED THEN UPDATE SET a = 2": 30,
     "CREATE TABLE raw.c CLONE raw.t": 0,
     "SELECT b FROM raw.c": 10,
     "CREATE TABLE raw.d AS SELECT a FROM raw.t": 10,
     "SELECT a FROM raw.d": 10,
-    "DELETE raw.u WHERE day = '2025-03-09'": 0,
+    "DELETE FROM raw.u WHERE day = '2025-03-09'": 0,
 }
 
 
@@ -66,7 +65,6 @@ def large(bench):
 
 
 def run(bench, sql):
-    sql = sql.replace("(FROM", "(SELECT * FROM")
     return bench.warehouse.jobs.run(Statement(Query(sql, {"run_date": date(2025, 3, 5)})), Stop())
 
 

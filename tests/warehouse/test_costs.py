@@ -81,8 +81,8 @@ def test_each_kind_of_mart_keeps_to_its_count_of_statements(site):
     def requests_for(table):
         return [method for method, path in calls if re.search(f"/tables/{table}$", path)]
 
-    # The last look at each is that of the summary, which says what is out of date.
-    assert requests_for("plain") == ["GET", "PATCH", "GET", "PATCH", "GET"]
+    # The first look at a table is for its policy tags. The last at each is that of the summary, which says what is out of date.
+    assert requests_for("plain") == ["GET", "GET", "PATCH", "GET", "PATCH", "GET"]
     assert requests_for("shown") == ["GET", "GET"]
     assert requests_for(r"\w+__guarded__\w+") == ["GET", "DELETE"]
 

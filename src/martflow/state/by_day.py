@@ -67,7 +67,7 @@ def why_built_whole(reads: Reads, node: str) -> str:
     if shards:
         return f"it reads the wildcard {listed(list(map(project.label, shards)))}"
     if not dated_inputs(reads, node):
-        return f"its SQL does not show which days of any input a day of {settings.partition_by} reads"
+        return "its SQL does not tie its days to those of any input"
     return ""
 
 

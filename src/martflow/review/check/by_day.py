@@ -31,5 +31,5 @@ def _of_its_inputs(reads: Reads, node: str, live: Describe) -> str:
         else:
             continue
         if not (column and each.is_partitioned_by(column) and unit in ("day", "hour")):
-            unpartitioned.append(f"{project.label(name)} is not partitioned by the day of {each.column}")
+            unpartitioned.append(f"{project.label(name)} has no daily partitions by `{each.column}`")
     return listed(unpartitioned) if len(unpartitioned) == len(dated) else ""
