@@ -234,12 +234,15 @@ def test_a_mart_logs_one_line(five, api):
     assert eventually(lambda: sum("marts.table5" in line["message"] for line in api.logs(run_id))) == 1
 
 
-def test_a_local_result_that_may_differ_is_warned_of_everywhere(folder, api):
-    result = folder.marts(m="SELECT\n  APPROX_COUNT_DISTINCT(1) AS n").run()
+def test_a_marts_warning_is_shown_everywhere(folder, api):
+    folder.marts(m="SELECT day FROM raw.s WHERE day BETWEEN @run_date - 1 AND @run_date")
+    folder.write({"sql/m.yml": "mode: partition\npartition_by: day\npartition_window: [-1, 0]"})
+    for day in ("2025-03-01", "2025-03-02"):
+        result = folder.write({"data/raw/s.csv": f"day\n{day}\n"}).cli("run", "--json", "--date", day)
     (warning,) = result.json["warnings"]
-    assert (result.code, warning["path"], warning["line"]) == (0, "sql/m.sql", 2)
-    assert "sql/m.sql:2:3: warning: APPROX_COUNT_DISTINCT" in result.stderr
-    assert "is exact locally" in api.artifacts(result.json["flow_run_id"])["martflow-summary"]
+    assert (result.code, warning["path"]) == (0, "sql/m.sql")
+    assert "sql/m.sql:1:1: warning: it emptied 2025-03-01" in result.stderr
+    assert "which had rows" in api.artifacts(result.json["flow_run_id"])["martflow-summary"]
 
 
 def test_a_reader_that_goes_away_costs_no_outcome(five):
@@ -251,6 +254,7 @@ def test_a_reader_that_goes_away_costs_no_outcome(five):
 
 
 def test_file_names_that_are_not_utf_8_are_reported_like_any_other(five, api):
+    five.settings("samples = true")
     result = five.write({"sql/caf\udce9.sql": "SELECT 1", "sql/marts/\udce8/bad.sql": "SELECT ERROR('no') AS n"}).run()
     assert (result.code, result.statuses["table4"]) == (1, "succeeded")
     assert [error["path"] for error in result.json["errors"]] == ["sql/caf\\xe9.sql"]

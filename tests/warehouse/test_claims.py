@@ -77,7 +77,7 @@ def test_a_backfills_neighbouring_dates_share_a_statement_and_a_bad_one_fails_al
     rows = [(march(day), key, day) for day in range(1, 9) for key in range(day % 3)]
     site.marts(m=(sql, PARTITION + "require_partition_filter: true")).load("s", rows)
     summary = succeeds(site.run(march(1), march(8), select=["m"]))
-    assert site.rows("FROM marts.m WHERE day > '2000-01-01'") == rows
+    assert site.rows("SELECT * FROM marts.m WHERE day > '2000-01-01'") == rows
     assert [day.outcomes[site.prefix + "m"].rows for day in summary.days] == [day % 3 for day in range(1, 9)]
     own = [each.sql.split()[0] for each in site.bench.stand_in.statements if each.labels.get("mart", "").endswith("-m")]
     assert own[own.index("COMMIT") + 1 :] == ["MERGE", "SELECT", "MERGE"]
@@ -85,5 +85,5 @@ def test_a_backfills_neighbouring_dates_share_a_statement_and_a_bad_one_fails_al
 
     site.load("s", [(day, key, 99 if day == march(5) else 0) for day, key, _ in rows])
     assert "2 rows outside 2025-03-05" in failure(site.run(march(3), march(6), select=["m"]))
-    kept = {day.day: n for day, _, n in site.rows("FROM marts.m WHERE day > '2000-01-01'")}
+    kept = {day.day: n for day, _, n in site.rows("SELECT * FROM marts.m WHERE day > '2000-01-01'")}
     assert kept == {1: 1, 2: 2, 4: 0, 5: 5, 7: 7, 8: 8}
