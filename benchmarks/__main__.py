@@ -8,6 +8,7 @@ NAMES = (
     "check",
     "peers",
     "night",
+    "month",
     "schedule",
     "scale",
     "suites",

@@ -1,21 +1,16 @@
 """A simulated night on BigQuery, in martflow and in dbt: 100 marts with 10 checks each, on the strict stand-in."""
 
-import json
 import os
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.peers import NO_TELEMETRY, TOOLS, install
+from benchmarks import on_bigquery
 from benchmarks.processes import Usage, martflow, measure, running_server
-from benchmarks.projects import layered_graph, write_files, write_project
-from tests.strict.emulator import running_emulator
-from tests.strict.stand_in import StrictBigQuery
+from benchmarks.projects import layered_graph
 
-MARTS, AT_ONCE, SECONDS_A_STATEMENT = int(os.environ.get("MARTFLOW_NIGHT_MARTS", "100")), 8, 2
+MARTS = int(os.environ.get("MARTFLOW_NIGHT_MARTS", "100"))
 FIRST, SECOND = "2025-03-10", "2025-03-11"
 GRAPH = layered_graph(MARTS)
 MODES = {name: (["table"] * 7 + ["partition"] * 2 + ["merge"])[number % 10] for number, name in enumerate(GRAPH)}
@@ -25,7 +20,6 @@ CHECKS = [
     ("kind", "accepted_values", ["new", "old"]),
     ("region", "accepted_values", ["east", "west"]),
 ]
-EXPECTATIONS = {"not_null": "to_not_be_null", "unique": "to_be_unique", "accepted_values": "to_be_in_set"}
 EVENTS = (
     f"SELECT IF(id < 50, DATE '{FIRST}', DATE '{SECOND}') AS day, id, 0 AS n, IF(id < 70, 'new', 'old') AS kind, "
     "IF(MOD(id, 3) = 0, 'east', 'west') AS region, CONCAT('c', id) AS code FROM UNNEST(GENERATE_ARRAY(0, 99)) AS id"
@@ -47,19 +41,10 @@ def with_martflow(root: Path, endpoint: str) -> Iterator[Callable[[str, bool], U
     }
     files = {f"sql/{name}.sql": query(name, "marts.{}".format, "@run_date") for name in GRAPH}
     files |= {f"sql/{name}.yml": settings[mode] for name, mode in MODES.items()}
-    target = f'warehouse = "bigquery"\nendpoint = "{endpoint}"\nconcurrency = {AT_ONCE}'
-    write_project(root, files, f'target = "night"\n[tool.martflow.targets.night]\n{target}')
-    expectations = [
-        {
-            "type": f"expect_column_values_{EXPECTATIONS[test]}",
-            "kwargs": {"column": column} | ({"value_set": values} if values else {}),
-        }
-        for column, test, values in CHECKS
-    ]
+    on_bigquery.write_martflow_project(root, endpoint, files)
 
     def run(day: str, with_checks: bool) -> Usage:
-        suite = json.dumps({"expectations": expectations})
-        write_files(root, {f"expectations/marts/{name}.json": suite for name in GRAPH if with_checks})
+        on_bigquery.write_suites(root, list(GRAPH) if with_checks else [], CHECKS)
         return measure(martflow(root, "run", "--date", day), server)
 
     with running_server() as server:
@@ -76,28 +61,12 @@ def with_dbt(root: Path, endpoint: str) -> Iterator[Callable[[str, bool], Usage]
         "merge": "materialized='incremental', unique_key='id'",
     }
     day = "DATE '{{ var('day') }}'"
-    files = {
-        f"models/{name}.sql": f"{{{{ config({configs[mode]}) }}}}\n" + query(name, "{{{{ ref('{}') }}}}".format, day)
+    models = {
+        name: f"{{{{ config({configs[mode]}) }}}}\n" + query(name, "{{{{ ref('{}') }}}}".format, day)
         for name, mode in MODES.items()
     }
-    tests: dict[str, list[object]] = {}
-    for column, test, values in CHECKS:
-        tests.setdefault(column, []).append({test: {"arguments": {"values": values}}} if values else test)
-    columns = [{"name": column, "data_tests": each} for column, each in tests.items()]
-    output = {"type": "bigquery", "method": "oauth-secrets", "token": "none", "api_endpoint": endpoint}
-    output |= {"project": "bench", "dataset": "marts", "threads": AT_ONCE}
-    files |= {
-        "models/schema.yml": json.dumps({"models": [{"name": name, "columns": columns} for name in GRAPH]}),
-        "dbt_project.yml": "name: bench\nprofile: bench\nflags: {send_anonymous_usage_stats: false}",
-        "profiles.yml": json.dumps({"bench": {"target": "night", "outputs": {"night": output}}}),
-    }
-    write_files(root, files)
-
-    def run(day: str, with_checks: bool) -> Usage:
-        command = [TOOLS / "dbt-bigquery/bin/dbt", "build" if with_checks else "run", "--vars", f"day: '{day}'"]
-        return measure([*command, "--project-dir", root, "--profiles-dir", root], None, NO_TELEMETRY)
-
-    yield run
+    on_bigquery.write_dbt_project(root, endpoint, models, CHECKS, {})
+    yield lambda day, with_checks: on_bigquery.run_dbt(root, "build" if with_checks else "run", day)
 
 
 @dataclass(frozen=True)
@@ -110,34 +79,23 @@ class Night:
 
 
 def second_night(tool: Callable[..., object]) -> Night:
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        running_emulator(TOOLS / "emulator/bin/python", Path(scratch) / "emulator") as emulator,
-        StrictBigQuery(emulator) as stand_in,
-        tool(Path(scratch) / "project", stand_in.url) as run,
-    ):
-        admin = stand_in.admin("bench")
-        for dataset in ("raw", "marts"):
-            admin.create_dataset(dataset)
-        admin.query(f"CREATE TABLE raw.events AS {EVENTS}").result()
+    with on_bigquery.empty_warehouse() as (root, stand_in), tool(root, stand_in.url) as run:
+        stand_in.admin("bench").query(f"CREATE TABLE raw.events AS {EVENTS}").result()
         run(FIRST, with_checks=False)
         stand_in.statements.clear()
-        stand_in.seconds_a_statement = SECONDS_A_STATEMENT
+        stand_in.seconds_a_statement = on_bigquery.SECONDS_A_STATEMENT
         usage, statements = run(SECOND, with_checks=True), stand_in.statements
-        totals = " UNION ALL ".join(f"SELECT '{name}', COUNT(*), SUM(n), SUM(id) FROM marts.{name}" for name in GRAPH)
         return Night(
             usage,
             len(statements),
             sum(each.billed_bytes for each in statements),
             sum(len(each.billed_columns) for each in statements),
-            sorted(tuple(row) for row in admin.query(totals).result()),
+            on_bigquery.totals(stand_in, list(GRAPH)),
         )
 
 
 def main() -> None:
-    os.environ["NO_GCE_CHECK"] = "true"
-    subprocess.run([TOOLS.parents[1] / "tests/emulator/install"], check=True)
-    install("dbt-bigquery")
+    on_bigquery.install_tools()
     nights = {}
     for name, tool in (("martflow", with_martflow), ("dbt", with_dbt)):
         night = nights[name] = second_night(tool)

@@ -1,10 +1,11 @@
-"""The same 1,000 marts in martflow, dbt, SQLMesh and a bare thread pool, each from a fresh folder."""
+"""The same 1,000 marts in martflow, dbt and SQLMesh, beside a bare thread pool and empty Prefect tasks."""
 
 import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -16,6 +17,7 @@ MARTS, AT_ONCE, ROUNDS = 1000, 8, 2
 TOOLS = Path(__file__).parents[1] / ".ci" / "tools"
 PEERS = {
     "dbt": ["dbt-core==1.11.16", "dbt-duckdb==1.12.0", "duckdb==2.0.1"],
+    "dbt2": ["dbt-core==2.0.0a4"],
     "dbt-bigquery": ["dbt-core==1.11.16", "dbt-bigquery==1.12.1"],
     "sqlmesh": ["sqlmesh==0.236.4", "duckdb==1.5.6"],
 }
@@ -37,7 +39,14 @@ def assert_built(database: Path) -> None:
         assert connection.sql(f"SELECT n FROM marts.{max(GRAPH)}").fetchall() == [(8,)]
 
 
-def dbt(root: Path) -> Usage:
+def install_duckdb_library() -> None:
+    """dbt's Rust engine would otherwise download its driver."""
+    if not (TOOLS / "libduckdb").exists():
+        options = ["--quiet", "--yes", "--channel", "conda-forge", "--prefix", TOOLS / "libduckdb"]
+        subprocess.run(["micromamba", "create", *options, "libduckdb"], check=True)
+
+
+def dbt(root: Path, peer: str = "dbt") -> Usage:
     models = {f"models/{name}.sql": one_row_query(parents, "{{{{ ref('{}') }}}}") for name, parents in GRAPH.items()}
     output = f"{{type: duckdb, path: {root}/bench.duckdb, schema: marts, threads: {AT_ONCE}}}"
     settings = {
@@ -46,7 +55,11 @@ def dbt(root: Path) -> Usage:
         "profiles.yml": f"bench: {{target: local, outputs: {{local: {output}}}}}",
     }
     write_files(root, models | settings)
-    usage = measure([TOOLS / "dbt/bin/dbt", "run", "--project-dir", root, "--profiles-dir", root], None, NO_TELEMETRY)
+    command, variables = [TOOLS / peer / "bin/dbt", "run", "--project-dir", root, "--profiles-dir", root], NO_TELEMETRY
+    if peer == "dbt2":
+        command += ["--no-version-check", "--no-send-anonymous-usage-stats"]
+        variables = NO_TELEMETRY | {"LD_LIBRARY_PATH": str(TOOLS / "libduckdb/lib")}
+    usage = measure(command, None, variables)
     assert_built(root / "bench.duckdb")
     return usage
 
@@ -88,18 +101,26 @@ def served(root: Path) -> Usage:
     return usage
 
 
+def floor(_: Path) -> Usage:
+    with running_server() as server:
+        return measure(module("benchmarks.empty_tasks", str(MARTS), str(AT_ONCE)), server)
+
+
 SIDES: dict[str, Callable[[Path], Usage]] = {
     "martflow, server running": served,
     "martflow, embedded server": embedded,
+    "dbt 2": partial(dbt, peer="dbt2"),
     "dbt": dbt,
     "SQLMesh": sqlmesh,
     "thread pool": thread_pool,
+    "empty Prefect tasks": floor,
 }
 
 
 def main() -> None:
-    for peer in ("dbt", "sqlmesh"):
+    for peer in ("dbt", "dbt2", "sqlmesh"):
         install(peer)
+    install_duckdb_library()
     usages: dict[str, list[Usage]] = defaultdict(list)
     # In turns, so that a slow minute of the machine falls on all sides alike.
     for _ in range(ROUNDS):
@@ -107,7 +128,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 usages[name].append(side(Path(scratch)))
             print(f"  {name}: {usages[name][-1]}", file=sys.stderr)
-    faster_peer = min(median(usages[name]).seconds for name in ("dbt", "SQLMesh"))
+    fastest = min(median(usages[name]).seconds for name in ("dbt 2", "dbt", "SQLMesh"))
     for name, runs in usages.items():
         each = ", ".join(f"{run.seconds:.1f}" for run in runs)
-        print(f"{name}: {median(runs)}, {median(runs).seconds / faster_peer:.2f}x the faster peer (runs: {each} s)")
+        print(f"{name}: {median(runs)}, {median(runs).seconds / fastest:.2f}x the fastest peer (runs: {each} s)")

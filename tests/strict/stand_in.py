@@ -293,6 +293,7 @@ def _size_in(job):
 def _for_the_emulator(sql):
     """It wants a clone's options before its source, and has no word for the one kind of BY NAME that it does."""
     sql = re.sub(r"^(CREATE TABLE \S+)( (?:CLONE|COPY) \S+)( OPTIONS .*)", r"\1\3\2", sql)
+    sql = re.sub(r"(ROW ACCESS POLICY (?:IF EXISTS )?)`(\w+)`", r"\1\2", sql)  # It would keep the quotes.
     if renames := re.match(r"(ALTER TABLE \S+) RENAME COLUMN", sql):  # It takes one at a time.
         sql = sql.replace(", RENAME COLUMN", f"; {renames[1]} RENAME COLUMN")
     if alter := re.match(r"(ALTER TABLE \S+) ALTER COLUMN \S+ SET OPTIONS", sql):

@@ -98,7 +98,8 @@ class IncrementBuild:
         if not (isinstance(warehouse, DayWriter) and isinstance(mode, Partition) and info and is_new and is_plain):
             return None
         column, change = find_field(info.fields, mode.settings.partition_by or ""), self._column_change(info.fields)
-        if change is None or change.is_any or column is None or column.declared_type not in days.DATE_TYPES:
+        is_routine = change and not change.is_any and not any(change.refusals())
+        if not (is_routine and column and column.declared_type in days.DATE_TYPES):
             return None
         # Once they are written, its own table stands where the staged one would.
         new = self._new_rows(Staged(self._mart, self._mart.name, None, info=info), only.run_date)
