@@ -15,6 +15,8 @@ from benchmarks.processes import Usage, martflow, measure, running_server
 
 MARTS, NIGHTS = int(os.environ.get("MARTFLOW_MONTH_MARTS", "60")), int(os.environ.get("MARTFLOW_MONTH_NIGHTS", "30"))
 START, HISTORY, LOOK_BACK = date(2025, 3, 1), 730, 5
+ROWS_A_DAY = 80
+"""Each mart sums them up in 8."""
 NOMINAL_BYTES, SECONDS_A_BYTE = 2**40, 60 / 2**40
 GROUPS = {"p": "partition marts", "q": "tables that qualify", "w": "other tables"}
 NAMES = [f"{'pppqww'[number % 6]}_{number:02}" for number in range(MARTS)]
@@ -23,7 +25,7 @@ CHECKS = [*((column, "not_null", None) for column in ("day", "id", "n")), ("kind
 
 def events(days: str, batch: int, rows: int) -> str:
     """Of the users 0 to 3, so that the lookup's new rows change no past day."""
-    columns = f"day, MOD(k, 4) AS id, IF(k < 4, 'new', 'old') AS kind, {batch} + k AS n, REPEAT('x', 30) AS detail"
+    columns = f"day, MOD(k, 4) AS id, IF(k <= 4, 'new', 'old') AS kind, {batch} + k AS n, REPEAT('x', 30) AS detail"
     return f"SELECT {columns} FROM UNNEST({days}) AS day, UNNEST(GENERATE_ARRAY(1, {rows})) AS k"
 
 
@@ -81,12 +83,12 @@ def group_of(labels: dict[str, str], sql: str) -> str:
 
 
 def loads(night: int, is_worst: bool, rng: random.Random) -> Iterator[str]:
-    """A late batch is an eighth of a day."""
+    """A late batch is a tenth of a day."""
     day = START + timedelta(night)
-    yield f"INSERT INTO raw.events {events(f'[DATE {str(day)!r}]', night, 8)}"
+    yield f"INSERT INTO raw.events {events(f'[DATE {str(day)!r}]', night, ROWS_A_DAY)}"
     late = range(1, LOOK_BACK + 1) if is_worst else [rng.randint(1, LOOK_BACK)] if night % 5 == 3 else []
     for back in late:
-        yield f"INSERT INTO raw.events {events(f'[DATE {str(day - timedelta(back))!r}]', night, 1)}"
+        yield f"INSERT INTO raw.events {events(f'[DATE {str(day - timedelta(back))!r}]', night, ROWS_A_DAY // 10)}"
     if night % 7 == 4:
         yield f"INSERT INTO raw.users VALUES ({10 + night}, 1)"
 
@@ -95,7 +97,7 @@ def month(tool: Callable[..., object], is_worst: bool) -> Month:
     with on_bigquery.empty_warehouse() as (root, stand_in):
         admin, found, rng = stand_in.admin("bench"), Month(), random.Random(1)
         past = f"GENERATE_DATE_ARRAY('{START - timedelta(HISTORY)}', '{START}')"
-        admin.query(f"CREATE TABLE raw.events PARTITION BY day AS {events(past, 0, 8)}").result()
+        admin.query(f"CREATE TABLE raw.events PARTITION BY day AS {events(past, 0, ROWS_A_DAY)}").result()
         admin.query("CREATE TABLE raw.users AS SELECT id, id + 1 AS weight FROM UNNEST([0, 1, 2, 3]) AS id").result()
         stand_in.meter.enlarge("bench.raw.events", NOMINAL_BYTES)
         for name in (each for each in NAMES if each[0] == "p"):
