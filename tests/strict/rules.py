@@ -103,6 +103,8 @@ def partition_columns(resource):
 
 def partition_filter(statement):
     """Each read needs a predicate on the partitioning column alone."""
+    if not any(each.get("requirePartitionFilter") for each in statement.reads.values()):
+        return
     keys = ["filter_expr", "where_expr", "join_expr", "merge_expr"]
     # With any other condition, a MERGE must join all rows before it can look at its clauses.
     keys += ["match_expr"] if " ON FALSE " in statement.code.upper() else []

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tests.strict.zeta import field_of
 
@@ -36,16 +37,22 @@ class Statement:
     analysed: object = None
     cells: dict | None = None
     """For each table, the bytes that it reads of each partition and column. None unless it has been measured."""
+    _by_key: dict = field(default_factory=dict)
 
     def nodes(self, key):
-        return list(find(self.tree, key))
+        """As `find` in its whole tree, which is walked only once."""
+        if self.tree and not self._by_key:
+            for node in _dicts(self.tree):
+                for each, value in node.items():
+                    self._by_key.setdefault(each, []).append(value)
+        return self._by_key.get(key, [])
 
     @property
     def columns(self):
         """Of a query's result, or of the table or view that it makes."""
-        if defined := next(find(self.tree, "column_definition_list"), None):
+        if defined := next(iter(self.nodes("column_definition_list")), None):
             return [field_of(each["name"], each["type"]) for each in defined]
-        listed = next(find(self.tree, "output_column_list"), ()) if self.verb not in DML else ()
+        listed = next(iter(self.nodes("output_column_list")), ()) if self.verb not in DML else ()
         return [field_of(each["name"], each["column"]["type"]) for each in listed]
 
     def scans(self):
@@ -56,10 +63,10 @@ class Statement:
 
     def origins(self):
         """For the id of a column of a WITH query, as it is read: the ids that it has inside."""
-        entries = (each for listed in find(self.tree, "with_entry_list") for each in listed)
+        entries = (each for listed in self.nodes("with_entry_list") for each in listed)
         inside = {each["with_query_name"]: next(iter(each["with_subquery"].values())) for each in entries}
         pairs = {}
-        for read in find(self.tree, "resolved_with_ref_scan_node"):
+        for read in self.nodes("resolved_with_ref_scan_node"):
             theirs = inside[read["with_query_name"]].get("parent", {}).get("column_list", ())
             for outer, inner in zip(read["parent"].get("column_list", ()), theirs, strict=False):
                 pairs[outer["column_id"]] = inner["column_id"]
@@ -73,7 +80,7 @@ class Statement:
 
         return {origin(each) for each in find(node, "column_id")}
 
-    @property
+    @cached_property
     def used_ids(self):
         """Of the columns whose values it uses. One that only passes through an inner * is not billed."""
         keys = ("resolved_column_ref_node", "column_ref", "output_column_list", "query_output_column_list")
@@ -88,11 +95,15 @@ class Statement:
 
 def find(node, key):
     """Every value under this key, outermost first."""
+    return (each[key] for each in _dicts(node) if key in each)
+
+
+def _dicts(node):
     level = [node]
     while level:
-        yield from (each[key] for each in level if isinstance(each, dict) and key in each)
-        children = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [inner for each in children for inner in each if isinstance(inner, dict | list)]
+        yield from (each for each in level if type(each) is dict)
+        children = (each.values() if type(each) is dict else each for each in level)
+        level = [inner for each in children for inner in each if type(inner) in (dict, list)]
 
 
 def split(text):
