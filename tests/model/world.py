@@ -14,7 +14,7 @@ from martflow.reporting.status import statuses
 from martflow.run.stored import Stored
 from martflow.state.survey import Survey
 from martflow.warehouse.ledger import read_ledger
-from martflow.warehouse.protocol import Query
+from martflow.warehouse.protocol import DayWriter, Query
 from martflow.warehouse.stop import Stop
 from tests.driver import Killed, Site
 from tests.model.marts import DECLARED, FIRST, RATES, SOURCES, days_between, random_mart, random_marts
@@ -408,9 +408,33 @@ class World:
 
         for name, function in {"stage": staging, "publish": publishing, "build": building}.items():
             monkeypatch.setattr(kind, name, function)
+        if isinstance(self.bench.warehouse, DayWriter):
+            monkeypatch.setattr(kind, "replace_days", self._watching_days(kind.replace_days))
+
+    def _watching_days(self, replace_days):
+        """Such rows land before their receipts do."""
+
+        def replacing(warehouse, rows, days, stamp, change, stop):
+            placed, seen = getattr(rows, "mart", rows), self.witness.tables
+            seen = seen if placed is rows else self._seen.get((threading.get_ident(), placed.name), seen)
+            try:
+                return replace_days(warehouse, rows, days, stamp, change, stop)
+            finally:
+                jobs = replace(self.bench.warehouse.jobs, charge=warehouse.jobs.charge).tagged(change.token, Stop())
+                if any("MERGE INTO" in job.query and not job.error_result for job in jobs):
+                    self._tell_of(placed, change.receipts, seen)
+
+        return replacing
+
+    def _tell_of(self, placed, receipts, seen, drops_rows=False):
+        mart = self.marts[f"marts.{placed.name.table}"]
+        dates = {partition: each.run_date for partition, each in receipts.items()}
+        rows = [] if mart.kind == "view" else self._rows(self.bench.warehouse, [mart.name])[mart.name]
+        self.witness.wrote(mart, dates, rows, seen, self.asked, drops_rows)
+        self.log.append(f"    wrote {mart.name} {' '.join(sorted(set(map(str, dates.values()))))}")
 
     def _witnessed(self, placed, stamp, increment, seen, write):
-        key, mart = (threading.get_ident(), placed.name), self.marts[f"marts.{placed.name.table}"]
+        key = (threading.get_ident(), placed.name)
         if key in self._is_writing:
             return write()
         self._is_writing.add(key)
@@ -422,10 +446,7 @@ class World:
             self._is_writing.remove(key)
             if has_landed or self._has_landed(placed, stamp, increment):
                 receipts = _newest(increment.change.receipts) if increment else {WHOLE: stamp}
-                dates = {partition: each.run_date for partition, each in receipts.items()}
-                rows = [] if mart.kind == "view" else self._rows(self.bench.warehouse, [mart.name])[mart.name]
-                self.witness.wrote(mart, dates, rows, seen, self.asked, bool(increment and increment.drop_rows))
-                self.log.append(f"    wrote {mart.name} {' '.join(sorted(set(map(str, dates.values()))))}")
+                self._tell_of(placed, receipts, seen, bool(increment and increment.drop_rows))
 
     def _has_landed(self, placed, stamp, increment):
         """Of a write whose run was killed."""

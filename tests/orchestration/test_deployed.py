@@ -18,6 +18,7 @@ from tests.orchestration.site import Site, server_with_a_pool
 pytestmark = pytest.mark.slow
 NASTY = 'it\'s "broken" <!channel>\n{{url}} <http://evil|click>'
 SETTINGS = (
+    "samples = true\n"
     '[tool.martflow.targets.prod]\n[tool.martflow.alerts]\nsla = "25s"\nheartbeat_timeout = "45s"\nmost_messages = 4'
 )
 

@@ -19,12 +19,13 @@ DAYS = {
     name: datetime.now(ZONE).date() + timedelta(days=n)
     for n, name in enumerate(["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"], -6)
 }
-SHARED = f'timezone = "{ZONE}"\nconcurrency = 1\ntargets.prod = {{}}\nalerts.heartbeat_timeout = "45s"\n'
+SHARED = f'timezone = "{ZONE}"\nconcurrency = 1\nsamples = true\ntargets.prod = {{}}\nalerts.heartbeat_timeout = "45s"\n'
 SHOP = f"""{SHARED}name = "shop"
 owners.growth = {{mention = "S0GROWTH", runbook = "https://wiki.example.com/growth"}}
 owners.finance = {{mention = "U0FINANCE"}}
 """
 GOOD, BAD = "SELECT 1 AS n", "SELECT ERROR('<!here> no') AS n"
+HIDDEN = "it failed on the data. The whole error can quote values, so it is shown only on a terminal."
 RECOVER = "prefect deployment run martflow-shop-build-marts/recovery"
 RUNBOOK = "Runbook: https://wiki.example.com/growth\n"
 ORDERS_KEY, CRASH_KEY = "martflow/shop/prod/failure/marts.orders", "martflow/shop/prod/crash"
@@ -81,7 +82,7 @@ def failed(mart, day, since=None, page=None):
     headline += f" It has been failing since {since}." if since else ""
     cause, command = f"sql/{mart}.sql:1:1: <!here> no", f"{RECOVER} -p date={day} -p target=prod"
     if page:
-        return f"trigger {page} {headline} {cause} Once it is mended, run: {command} LINK"
+        return f"trigger {page} {headline} sql/{mart}.sql:1:1: {HIDDEN} Once it is mended, run: {command} LINK"
     cause = cause.replace("<", "&lt;").replace(">", "&gt;")
     return f"{ping}{headline}\n```{cause}```\nOnce it is mended, run:\n```{command}```\n{runbook}LINK"
 
@@ -130,7 +131,7 @@ def test_the_right_people_hear_once_and_incidents_end(week):
         week.heard(
             slack=[failed("scratch", "MON"), summary("MON", "failed")],
             ads_slack=[f"{theirs}\n```sql/orders.sql:1:1: &lt;!here&gt; no```\nOnce it is mended, run:\n```{recover}```\nLINK", summary("MON", "failed", "ads-prod")],
-            ads_pager=[f"trigger martflow/ads-prod/prod/failure/marts.orders {theirs} sql/orders.sql:1:1: <!here> no Once it is mended, run: {recover} LINK"],
+            ads_pager=[f"trigger martflow/ads-prod/prod/failure/marts.orders {theirs} sql/orders.sql:1:1: {HIDDEN} Once it is mended, run: {recover} LINK"],
         )  # fmt: skip
         assert [shop.ended(each) for each in runs] == ["FAILED"] * 2
 
