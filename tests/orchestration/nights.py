@@ -80,7 +80,7 @@ class Nights:
 
         def ended():
             found = self._api.task_runs(night.id)
-            return len(found) >= count and all(each["end_time"] for each in found.values()) and found
+            return len(found) >= count and all(each["end_time"] and each["state"] for each in found.values()) and found
 
         return eventually(ended)
 

@@ -235,10 +235,11 @@ def test_a_mart_logs_one_line(five, api):
 
 
 def test_a_marts_warning_is_shown_everywhere(folder, api):
-    folder.marts(m="SELECT day FROM raw.s WHERE day BETWEEN @run_date - 1 AND @run_date")
+    sql = "SELECT day FROM raw.s WHERE day BETWEEN @run_date - 1 AND @run_date AND n = EXTRACT(DAY FROM @run_date)"
+    folder.marts(m=sql).write({"data/raw/s.csv": "day,n\n2025-03-01,1\n2025-03-02,2\n"})
     folder.write({"sql/m.yml": "mode: partition\npartition_by: day\npartition_window: [-1, 0]"})
     for day in ("2025-03-01", "2025-03-02"):
-        result = folder.write({"data/raw/s.csv": f"day\n{day}\n"}).cli("run", "--json", "--date", day)
+        result = folder.run(day=day)
     (warning,) = result.json["warnings"]
     assert (result.code, warning["path"]) == (0, "sql/m.sql")
     assert "sql/m.sql:1:1: warning: it emptied 2025-03-01" in result.stderr

@@ -19,7 +19,9 @@ DAYS = {
     name: datetime.now(ZONE).date() + timedelta(days=n)
     for n, name in enumerate(["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"], -6)
 }
-SHARED = f'timezone = "{ZONE}"\nconcurrency = 1\nsamples = true\ntargets.prod = {{}}\nalerts.heartbeat_timeout = "45s"\n'
+SHARED = (
+    f'timezone = "{ZONE}"\nconcurrency = 1\nsamples = true\ntargets.prod = {{}}\nalerts.heartbeat_timeout = "45s"\n'
+)
 SHOP = f"""{SHARED}name = "shop"
 owners.growth = {{mention = "S0GROWTH", runbook = "https://wiki.example.com/growth"}}
 owners.finance = {{mention = "U0FINANCE"}}

@@ -51,12 +51,14 @@ def failures(folder):
 @pytest.mark.parametrize("may_create_datasets", [True, False])
 def test_it_builds_every_mode_and_leaves_nothing_behind(folder, stand_in, admin, may_create_datasets):
     for name in () if may_create_datasets else OURS[1:]:
-        admin.create_dataset(name)
+        dataset = bigquery.Dataset(name)
+        dataset.access_entries = [bigquery.AccessEntry("OWNER", "specialGroup", "projectOwners")]
+        admin.create_dataset(dataset)
     stand_in.access.narrow("who-pays", ["shop-prod.raw"], ["shop-prod"] if may_create_datasets else OURS)
     before = contents(admin), admin.get_table("marts.m").etag
     result = folder.cli("doctor", "--json")
     checks = {each["name"]: each["status"] for each in result.json["checks"]}
-    assert [checks[name] for name in checks if name.startswith("trial build")] == ["passed"] * 6
+    assert [checks[name] for name in checks if name.startswith("trial build")] == ["passed"] * 7
     assert checks["partition metadata"] == "passed"
     assert (result.code, [name for name in checks if checks[name] == "failed"]) == (1, ["Prefect API"]), result.stderr
     assert (contents(admin), admin.get_table("marts.m").etag) == before
@@ -108,13 +110,13 @@ def test_a_source_with_a_row_policy_is_named(folder, stand_in, admin):
         "CREATE ROW ACCESS POLICY few ON raw.t GRANT TO ('allAuthenticatedUsers') FILTER USING (n > 5)"
     ).result()
     checks = {each.name: each for each in check_bigquery(folder.load(), "prod", None, Stop())}
-    assert checks["sources in shop-prod.raw"].status == "skipped"
-    assert "row access policies filter raw.t." in checks["sources in shop-prod.raw"].message
+    assert checks["sources in shop-prod.raw"].status == "failed"
+    assert "raw.t" in checks["sources in shop-prod.raw"].message
 
 
 def test_a_wrong_result_fails_a_trial_build(folder, stand_in, admin, monkeypatch):
     monkeypatch.setattr(trial, "_CASES", trial._CASES[3:4])
-    monkeypatch.setattr("martflow.sql.days.within", lambda *_: "t.day > '2000-01-01'" if _[1] == "t" else "TRUE")
+    monkeypatch.setattr("martflow.sql.days.within", lambda _, alias: f"{alias}.day > '2000-01-01'")
     assert "holds [6, 7], where [1, 1, 2, 2] is right" in failures(folder)["trial build: partition"]
 
 

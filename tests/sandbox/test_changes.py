@@ -34,4 +34,4 @@ def test_a_rename_starts_from_productions_old_table_and_is_compared_with_it(site
     assert site.rows("SELECT day, m FROM marts.new", "dev") == site.rows("SELECT day, n FROM marts.old")
     assert (site.status("dev")["new"].missing, site.status()["new"].state) == ([], "unbuilt")
     (found,) = diff(site, "--json").json["marts"].values()
-    assert (found["rows"]["before"], found["rows"]["added"], list(found["columns"]["removed"])) == (1, 0, ["n"])
+    assert (found["rows"]["before"], found["rows"]["added"], found["columns"]["renamed"]) == (1, 0, {"n": "m"})

@@ -73,6 +73,9 @@ _CASES = (
         refused="SELECT DATE_ADD(@run_date, INTERVAL 1 DAY) AS day, n + 5 AS n FROM {source}",
     ),
     _Case(
+        "partition with no suite", {"mode": "partition", **_PARTITIONED}, _DATED, None, [1, 1, 2, 2], has_suite=False
+    ),
+    _Case(
         "merge",
         {"mode": "merge", "unique_key": ["n"], **_PARTITIONED},
         _DATED,
