@@ -40,7 +40,9 @@ class FakeBigQuery(Loopback):
             return 200, {"jobComplete": is_done}
         if path.endswith("/rowAccessPolicies"):
             return 200, {
-                "rowAccessPolicies": [{"rowAccessPolicyReference": {"policyId": p}} for p in self.row_policies]
+                "rowAccessPolicies": [
+                    {"rowAccessPolicyReference": {"policyId": p}, "filterPredicate": "n > 1"} for p in self.row_policies
+                ]
             }
         if path.endswith(":getIamPolicy"):
             return 200, {"bindings": self.iam}

@@ -1,6 +1,5 @@
 """A partition's rows and its receipt are written by two statements. No kill and no rival can part them unseen."""
 
-import random
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -20,6 +19,12 @@ from tests.model.stories import listed
 from tests.planning.stored import PARTITION, march
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("bench", ["bigquery"], indirect=True)]
+# After the claim come a look at the ledger, the job, two requests for its end, and then the receipt.
+MISHAPS = [
+    *((-1, True, 5), (-1, True, 999), (0, True, 3), (1, True, 3)),
+    *((1, True, 999), (4, False, 0), (4, True, 0), (4, True, 999)),
+]
+"""Each: how many requests after the claim, whether a rival then writes, and how many more until a kill."""
 
 
 @pytest.fixture
@@ -49,22 +54,21 @@ def state_of(site, day):
 def test_a_receipt_never_vouches_for_another_writers_rows(site, is_rewrite):
     site.marts(m=("SELECT @run_date AS day, 1 AS n", PARTITION))
     write(site, DAY, 1)
-    requests, seen, rng = count(), set(), random.Random(is_rewrite)
-    write(site, DAY if is_rewrite else DAY - timedelta(days=1), 2, lambda: next(requests))
-    last = next(requests)
-    for moment in range(last - 10, last, 1 + is_rewrite):
-        day, sent = DAY if is_rewrite else DAY + timedelta(days=moment + 1), count()
-        has_a_rival, killed_at = moment % 3 != 0, moment + rng.choice([0, 1, 3, 5, 999])
+    methods, seen = [], set()
+    write(site, DAY - timedelta(days=not is_rewrite), 2, lambda: methods.append(site.bench.stand_in.calls[-1][0]))
+    for turn, (after_the_claim, has_a_rival, until_the_kill) in enumerate(MISHAPS[is_rewrite :: 1 + is_rewrite]):
+        day, sent = DAY if is_rewrite else DAY + timedelta(days=turn + 1), count()
+        moment = methods.index("PATCH") + after_the_claim
 
-        def meddle(day=day, sent=sent, moment=moment, has_a_rival=has_a_rival, killed_at=killed_at):
+        def meddle(day=day, sent=sent, moment=moment, has_a_rival=has_a_rival, killed_at=moment + until_the_kill):
             if (number := next(sent)) == moment and has_a_rival:
                 write(site, day, 100 + moment)
             if number >= killed_at:
                 raise Killed
 
-        write(site, day, 10 + moment, meddle)
+        write(site, day, 10 + turn, meddle)
         vouched, held, _ = state_of(site, day)
-        assert vouched in (None, held), moment
+        assert vouched in (None, held), turn
         seen.add(vouched is None)
         if vouched is None:
             write(site, day, 3)
