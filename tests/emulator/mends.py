@@ -1,6 +1,8 @@
 """Makes local-bigquery answer as BigQuery does, where it is known not to. Runs in the emulator's own environment."""
 
-from local_bigquery.catalog import datasets, ddl, metadata, names, tables
+import threading
+
+from local_bigquery.catalog import datasets, ddl, metadata, names, row_access, tables
 from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import merge, query
@@ -29,6 +31,24 @@ class _InTransaction:
 def merge_inside_a_transaction(original, cursor, tree, context):
     first, second = (cursor.execute("SELECT txid_current()").fetchone() for _ in range(2))
     return original(_InTransaction(cursor) if first == second else cursor, tree, context)
+
+
+_merging = threading.local()
+
+
+@around(merge, "run")
+def note_the_target(original, cursor, tree, context):
+    _merging.table = tree.this.name
+    try:
+        return original(cursor, tree, context)
+    finally:
+        _merging.table = None
+
+
+@around(row_access, "predicate")
+def leave_the_target_unfiltered(original, *name):
+    """Its MERGE cannot change a filtered table. The stand-in has seen to it that the account may write all rows."""
+    return None if name[2] == getattr(_merging, "table", None) else original(*name)
 
 
 @around(tables, "load")
