@@ -106,6 +106,7 @@ def test_another_tools_table_comes_back(site, mart):
 
 
 @on_duckdb
+@pytest.mark.slow
 def test_one_clone_is_kept_for_a_run_and_none_where_nothing_is_lost(site, monkeypatch):
     nights(load(site.marts(m=DAILY, windowed=WINDOWED, whole="FROM raw.s"), {1: 1, 2: 2}), 1, 2)
     nights(load(site, {1: 1, 2: 2, 3: 3}), 3, 3)

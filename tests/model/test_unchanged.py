@@ -65,6 +65,7 @@ def change_something(rng, sites, kinds, day):
     asked_seeds() or [("duckdb", 0), pytest.param("bigquery", 0, marks=pytest.mark.long)],
     indirect=["bench"],
 )
+@pytest.mark.slow
 def test_skipping_changes_no_table_and_no_status(bench, tmp_path, seed):
     rng, kinds, spared = random.Random(seed), {}, 0
     with Bench(Folder(tmp_path / "plain"), "duckdb", bench.project, None).opened() as plain:

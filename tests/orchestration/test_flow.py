@@ -93,6 +93,7 @@ def test_a_failure_blocks_its_branch_alone_and_prefect_shows_it(five, api):
     assert "\\[x\\]" in summary
 
 
+@pytest.mark.slow
 def test_a_late_source_holds_no_slot_and_is_picked_up_when_it_comes(five, api):
     (five.root / "data/raw/source1.csv").unlink()
     five.settings("concurrency = 1").write({"sql/_sources.yml": "raw.source1: {wait: 2m, poll: 0.1s}"})
@@ -142,6 +143,7 @@ def test_every_kind_of_broken_file_stays_in_its_branch(folder, api):
         assert f"marts.{name}" in message
 
 
+@pytest.mark.slow
 def test_an_unselected_parent_is_read_as_it_stands_unless_missing_or_failed_for_the_date(five):
     missing = five.run("--select", "table5")
     assert missing.statuses == {"table3": "failed", "table5": "blocked"}
@@ -187,6 +189,7 @@ def test_one_slot_takes_the_longest_chain_first(folder, api):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_stops_the_query_and_the_wait_and_cancels_the_run(folder, api, number):
     folder.marts(slow=ENDLESS, below="FROM marts.slow", late="FROM raw.late")
     process = folder.write({"sql/_sources.yml": "raw.late: {wait: 1h}"}).start("run", "--json")
@@ -246,6 +249,7 @@ def test_a_marts_warning_is_shown_everywhere(folder, api):
     assert "which had rows" in api.artifacts(result.json["flow_run_id"])["martflow-summary"]
 
 
+@pytest.mark.slow
 def test_a_reader_that_goes_away_costs_no_outcome(five):
     process = five.start("run")
     process.stdout.readline()

@@ -24,6 +24,7 @@ def client(stand_in):
     return stand_in.admin(f"shop-{uuid.uuid4().hex[:8]}")
 
 
+@pytest.mark.slow
 def test_the_shop_gives_the_same_rows_on_both_warehouses(folder, api, stand_in, client):
     (folder.root / "pyproject.toml").unlink()
     folder.cli("init")

@@ -37,6 +37,7 @@ def test_an_embedded_run_is_whole_in_the_ui_afterwards_and_the_next_run_uses_tha
     assert "Traceback" not in stopped.stderr
 
 
+@pytest.mark.slow
 def test_an_api_that_does_not_answer_is_named_without_its_password(folder):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

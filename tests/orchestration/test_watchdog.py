@@ -31,6 +31,7 @@ def test_deadlines_close_together_share_a_run_and_pings_are_six_hours_apart():
 
 
 @pytest.mark.parametrize(("covered", "active", "runs"), [(False, True, 1), (True, True, 0), (False, False, 0)])
+@pytest.mark.slow
 def test_the_watchdog_schedules_one_run_for_a_deadline_that_its_cron_leaves_out(workspace, covered, active, runs):
     zone = ZoneInfo("Asia/Tokyo")
     due = (datetime.now(zone) + timedelta(hours=3)).replace(second=0, microsecond=0)

@@ -115,6 +115,7 @@ def test_each_python_name_exists_with_its_parameters():
         assert [each.lstrip("*") for each in code_in(parameters)] == list(signature.parameters), name
 
 
+@pytest.mark.slow
 def test_each_json_key_is_printed(folder, api):
     (folder.root / "pyproject.toml").unlink()
     printed = {}

@@ -70,6 +70,7 @@ def test_a_column_that_is_made_from_the_date_alone(sql, expected):
     assert is_labelled(analysed(sql), "day") == expected
 
 
+@pytest.mark.slow
 def test_a_query_too_deep_to_follow_is_taken_to_compare_every_table():
     branches = " UNION ALL ".join(["SELECT day, CURRENT_DATE AS today FROM d.t"] * 1500)
     sql = f"SELECT * FROM ({branches}) WHERE day = @run_date"

@@ -173,6 +173,7 @@ def test_a_weekly_season_learns_each_weekday_apart_and_the_plot_keeps_failed_dat
     assert right_edge >= 7 * len("10,000,000")
 
 
+@pytest.mark.slow
 def test_one_shared_file_guards_200_tables(folder):
     names = [f"orders_{index}" for index in range(200)]
     folder.marts(other="SELECT -1 AS n", tagged="SELECT 1 AS n", **{name: f"FROM raw.{name}" for name in names})
