@@ -47,6 +47,7 @@ def test_each_validation_result_is_published(validated, clients):
     assert document["expectations"][0]["unexpected_rows"] == 1
 
 
+@pytest.mark.slow
 def test_an_outage_neither_hangs_nor_fails_the_run(validated, api, monkeypatch):
     monkeypatch.setattr(pubsub, "PATIENCE", 0.5)
     with socket.socket() as closed:

@@ -197,6 +197,7 @@ def test_values_that_were_recorded_stay_out_once_samples_are_off(site):
     assert "1 of 1 row" in (site / "tables/raw.people.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone_in_the_dark_and_its_links_hold_below_any_folder_of_a_server(page, site):
     quiet = type("Handler", (SimpleHTTPRequestHandler,), {"log_message": lambda *_: None})
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(quiet, directory=site.parent)) as server:

@@ -15,6 +15,7 @@ def shop(folder):
 
 
 @pytest.mark.parametrize("day", ["2020-02-29", "2040-01-01"])
+@pytest.mark.slow
 def test_the_shop_that_init_writes_passes_on_any_day(shop, api, day):
     result = shop.run(day=day)
     assert (result.code, result.json["warnings"]) == (0, [])
