@@ -123,6 +123,13 @@ def test_a_table_is_partitioned_by_ranges_months_or_years(site, mode):
     assert site.resource("marts.m")["rangePartitioning"]["range"] == {"start": "10", "end": "20000", "interval": "100"}
 
 
+def test_a_recursive_query_can_change_the_order_of_its_columns(site):
+    rows = "WITH RECURSIVE r AS (SELECT 1 AS a UNION ALL SELECT a + 1 FROM r WHERE a < 2) SELECT {} FROM r"
+    for columns in ("a, 5 AS b", "7 AS b, a"):
+        site.bench.build("m", rows.format(columns))
+    assert site.rows("SELECT * FROM marts.m") == [(1, 7), (2, 7)]
+
+
 def test_a_partition_mart_replaces_a_year(site):
     sql = "SELECT day, n FROM raw.s WHERE day BETWEEN DATE_TRUNC(@run_date, YEAR) AND @run_date"
     site.marts(m=(sql, "mode: partition\npartition_by: day\npartition_grain: year"))

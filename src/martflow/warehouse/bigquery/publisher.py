@@ -1,6 +1,5 @@
 """Puts a mart's rows in place. CREATE OR REPLACE and WRITE_TRUNCATE strip a table, so they are the last resort."""
 
-import re
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -82,8 +81,6 @@ class Publisher:
             return None
         statement = Statement(self._query)
         if is_reordered(table, fields):
-            if re.search(r"(?i)\bRECURSIVE\b", self.mart.sql):
-                return None  # That cannot stand in a subquery.
             statement = statement.around(f"SELECT {_listed(_in_its_order(table, fields))} FROM (", ") AS s")
         return int(self._overwrite(statement, table, fields).num_rows or 0)
 
