@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
@@ -72,13 +73,16 @@ def date_range(first: date, last: date) -> list[date]:
     return list(map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1)))
 
 
-def date_spans(dates: list[date], most: int = 8) -> str:
-    """Sorted dates, with runs of days as "2025-03-01 to 2025-03-04"."""
-    spans: list[list[date]] = []
+def runs_of_days(dates: Iterable[date]) -> list[tuple[date, date]]:
+    """The first and the last of each run of neighbours among sorted dates."""
+    runs: list[tuple[date, date]] = []
     for day in dates:
-        if spans and (day - spans[-1][1]).days == 1:
-            spans[-1][1] = day
-        else:
-            spans.append([day, day])
-    words = [str(first) if first == last else f"{first} to {last}" for first, last in spans]
+        first = runs.pop()[0] if runs and (day - runs[-1][1]).days == 1 else day
+        runs.append((first, day))
+    return runs
+
+
+def date_spans(dates: Iterable[date], most: int = 8) -> str:
+    """Sorted dates, with runs of days as "2025-03-01 to 2025-03-04"."""
+    words = [str(first) if first == last else f"{first} to {last}" for first, last in runs_of_days(dates)]
     return listed(words, most)

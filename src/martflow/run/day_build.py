@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
-from itertools import groupby
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from martflow.modes.base import NEW, OLD, Days
 from martflow.problems import WarehouseError
+from martflow.project.calendar import runs_of_days
 from martflow.project.marts import Mart
 from martflow.project.nodes import suite_id
 from martflow.run.mart_build import MartBuild
 from martflow.run.unchanged import Proof, Unchanged
 from martflow.sql import days
-from martflow.sql.fields import Field, find_field
+from martflow.sql.fields import Field, are_the_same_columns, find_field
 from martflow.sql.names import quoted
 from martflow.sql.recursion import enclosed
 from martflow.state.by_day import changed_days, dated_inputs, digests_by_day, why_built_whole
@@ -87,15 +87,15 @@ class DayBuild:
 
     def run(self, info: TableInfo) -> DaysBuilt | None:
         """None if all of it must be built, or if that is no dearer."""
-        proof, before = (
-            next(self.unchanged.proofs_of(info), None),
-            self._seen and self._stored.notes.get(self._note, Seen),
-        )
-        if not (proof and before and self._seen and (before.version, before.rest) == (proof.version, self._seen.rest)):
+        if self._seen is None:
+            return None
+        proof, before = next(self.unchanged.proofs_of(info), None), self._stored.notes.get(self._note, Seen)
+        if not (proof and before and (before.version, before.rest) == (proof.version, self._seen.rest)):
             return None
         column = find_field(info.fields, self.query.settings.partition_by or "")
         changed = changed_days(before.days, self._seen.days)
-        if column is None or _typed(info.fields) != _typed(self._full.fields) or len(_ranges(changed)) > _MOST_RANGES:
+        fits = are_the_same_columns(info.fields, self._full.fields)
+        if column is None or not fits or len(runs_of_days(changed)) > _MOST_RANGES:
             return None
         replaced = Days(column.name, _among(column, changed, OLD))
         where = f"\n) AS {NEW} WHERE {_among(column, changed, NEW)}"
@@ -148,16 +148,7 @@ class DayBuild:
         return self.build.stage(view, self.unchanged.stamp.run_date, "all")
 
 
-def _typed(fields: Sequence[Field]) -> set[tuple[str, str]]:
-    return {(each.name, each.sql_type()) for each in fields}
-
-
-def _ranges(dates: Sequence[date]) -> list[tuple[date, date]]:
-    runs = (list(run) for _, run in groupby(enumerate(dates), lambda each: each[1].toordinal() - each[0]))
-    return [(run[0][1], run[-1][1]) for run in runs]
-
-
 def _among(column: Field, dates: Sequence[date], alias: str) -> str:
     """Nothing is proved of the rows with no day, so they are always built again."""
-    windows = (days.within(days.window_of(column, *each, ZoneInfo("UTC")), alias) for each in _ranges(dates))
+    windows = (days.within(days.window_of(column, *each, ZoneInfo("UTC")), alias) for each in runs_of_days(dates))
     return f"({' OR '.join([*windows, f'{alias}.{quoted(column.name)} IS NULL'])})"

@@ -25,9 +25,11 @@ def described(stored: Stored, node: str) -> Mart:
 
 def remember_descriptions(stored: Stored, node: str) -> None:
     """Once they are published. They go into a note, since a wide table's would not fit into its labels."""
+    if not isinstance(stored.warehouse, Describer):
+        return
     mart = described(stored, node)
     digests = sorted(digest_of(path, text) for path, text in given_by(mart).items())
-    if isinstance(stored.warehouse, Describer) and (digests or mart.described):
+    if digests or mart.described:
         stored.notes.set(_note(mart.name), digests)
 
 

@@ -145,7 +145,7 @@ class TableTask:
 
 
 def _of_some_days(outcome: Outcome, built: DaysBuilt) -> Outcome:
-    which = f" of {date_spans(list(built.days))}" if built.days else ""
+    which = f" of {date_spans(built.days)}" if built.days else ""
     message = f"published {counted(built.rows, 'row')}{which}. The inputs of its other days are unchanged."
     saved = max(0, built.full_bytes - (bytes_billed(outcome.jobs) or 0))
     return replace(outcome, message=message, saved=Saving(0, saved))

@@ -1,6 +1,6 @@
 """Columns, in BigQuery's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from martflow.sql.types import NULL, UNKNOWN, Type, array_of, struct_of
@@ -38,6 +38,11 @@ class Field:
 
 def standard_type(name: str) -> str:
     return _OTHER_SPELLINGS.get(name.upper(), name.upper())
+
+
+def are_the_same_columns(one: Iterable[Field], other: Iterable[Field]) -> bool:
+    """By name and type, in any order."""
+    return {(each.name, each.sql_type()) for each in one} == {(each.name, each.sql_type()) for each in other}
 
 
 def find_field(fields: Sequence[Field], name: str) -> Field | None:

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property, partial
-from itertools import compress, groupby
+from itertools import compress
 
 from martflow.modes.base import Shape
 from martflow.planning.disclosure import without_values
 from martflow.problems import CannotStartError, WarehouseError, counted, suggestion
-from martflow.project.calendar import date_range, date_spans
+from martflow.project.calendar import date_range, date_spans, runs_of_days
 from martflow.project.marts import Mart
 from martflow.project.nodes import suite_id
 from martflow.project.project import Project
@@ -218,9 +218,7 @@ class Comparer:
         column = find_field(info.fields, day)
         if not dates or column is None or column.declared_type not in days.DATE_TYPES:
             return days.any_partition(info.required_filter, "t")
-        runs = (
-            [its for _, its in run] for _, run in groupby(enumerate(dates), lambda each: each[1].toordinal() - each[0])
-        )
+        runs = runs_of_days(dates)
         windows = (
             days.within(days.window_of(column, run[0], run[-1], self.project.settings.zone), "t") for run in runs
         )

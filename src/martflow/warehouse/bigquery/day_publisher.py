@@ -65,10 +65,8 @@ class DayPublisher(Publisher):
         )
 
     def _claimed(self, merge: Statement, table: Any, fields: Sequence[Field], change: LedgerChange) -> Any:
-        claims, table = (
-            Claims(self.jobs, self.catalog, change, self.stop),
-            self._protection.after_writing(table, fields),
-        )
+        table = self._protection.after_writing(table, fields)
+        claims = Claims(self.jobs, self.catalog, change, self.stop)
         claims.end_others_writes()
         self.catalog.update(
             self.mart.name,

@@ -8,7 +8,7 @@ from typing import Any
 from martflow.problems import Location, WarehouseError
 from martflow.project.marts import Mart
 from martflow.sql.edits import has_declarations, is_ordered, last_statement_offset
-from martflow.sql.fields import Field
+from martflow.sql.fields import Field, are_the_same_columns
 from martflow.sql.names import quoted
 from martflow.state.receipts import Flag, OvertakenError, Stamp
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, key_of, reference, stamp_of
@@ -148,8 +148,8 @@ class Publisher:
     def _takes_as_it_is(self, table: Any, fields: Sequence[Field]) -> bool:
         if not (held := table and stamp_of(table)) or any(layout_changes(self.mart, table)):
             return False
-        old, new = ({(each.name, each.sql_type()) for each in side} for side in (fields_of(table.schema), fields))
-        return old == new and (held.mode, held.lineage) == (self.stamp.mode, self.stamp.lineage)
+        is_ours = (held.mode, held.lineage) == (self.stamp.mode, self.stamp.lineage)
+        return is_ours and are_the_same_columns(fields_of(table.schema), fields)
 
     def _must_be_dropped(self, table: Any, fields: Sequence[Field]) -> bool:
         return any(layout_changes(self.mart, table)) or loses_layout(table, fields)
