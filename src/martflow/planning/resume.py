@@ -11,7 +11,7 @@ from martflow.project.yaml_file import as_text
 _INERT = {
     *("description", "owner", "tags", "notes", "key", "applies_to"),
     *("deadline", "timeout", "maximum_bytes_billed", "wait", "poll", "look_back_days", "look_ahead_days"),
-    *("page", "columns", "restate"),
+    *("page", "columns", "restate", "used_by"),
 }
 
 

@@ -11,6 +11,7 @@ from martflow.project.access_settings import Grants, Labels, RowPolicies
 from martflow.project.calendar import Deadline, RunOnSetting
 from martflow.project.column_settings import Columns, types_in
 from martflow.project.models import Bytes, Model, Timeout, Words
+from martflow.project.outside_readers import UsedBy
 from martflow.project.settings import Dataset, ParameterName, ProjectId
 from martflow.sql.references import RUN_DATE
 from martflow.sql.values import literal_of
@@ -56,6 +57,8 @@ class MartSettings(Model):
     """Who to ask when it fails. Shown beside its failures."""
     tags: Words = ()
     """Labels for the selector tag:NAME."""
+    used_by: UsedBy = ()
+    """Dashboards and other readers outside the project, each with a name, and perhaps a url and an owner."""
     project: ProjectId | None = None
     """The Google project that it is built in. Two-part names in its SQL still mean the default project."""
     dataset: Dataset | None = None

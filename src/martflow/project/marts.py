@@ -17,6 +17,7 @@ from martflow.project.access_settings import UNRESTRICTED, PolicyTag
 from martflow.project.column_settings import ColumnPath, path_of
 from martflow.project.files import find_files, read_text, saved_as_text
 from martflow.project.mart_settings import MartSettings
+from martflow.project.outside_readers import OutsideReader
 from martflow.project.parallel_parse import on_all_cores
 from martflow.project.settings import Settings
 from martflow.project.settings_files import SQL_FOLDER, SettingsFiles, SettingsFinder, read_settings_files
@@ -81,6 +82,10 @@ class Mart:
     @property
     def label(self) -> str:
         return (self.own_name or self.name).short(self.default_project)
+
+    @property
+    def used_by(self) -> tuple[OutsideReader, ...]:
+        return self.settings.used_by
 
     @property
     def why_unbuilt(self) -> str:
