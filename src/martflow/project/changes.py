@@ -12,6 +12,7 @@ from martflow.project.files import YAML_SUFFIXES
 from martflow.project.marts import name_by_path
 from martflow.project.own_types import TYPES_FOLDER
 from martflow.project.project import Project, Source
+from martflow.project.seeds import SEED_SUFFIX
 from martflow.project.settings import SETTINGS_FILE, Settings
 from martflow.project.settings_files import DEFAULTS_STEM, SOURCES_STEM, SQL_FOLDER
 from martflow.project.source_rules import SOURCES_PATHS, rules_in
@@ -22,6 +23,7 @@ from martflow.sql.names import TableName, normalized
 
 CHANGED_PREFIX = "changed:"
 _READ_SUFFIXES = (".sql", ".json", ".toml", *YAML_SUFFIXES)
+_MART_SUFFIXES = (".sql", SEED_SUFFIX)
 _PLACES = ("--", SQL_FOLDER, VALIDATIONS_FOLDER, SETTINGS_FILE)
 _BEARS_ON_ALL = ("project", "dataset", "timezone", "run_date_offset", "date_parameters", "maximum_bytes_billed")
 
@@ -98,15 +100,20 @@ def _changed_validations(project: Project, paths: Sequence[PurePosixPath], remov
     return changed & project.validations.keys()
 
 
+def _is_of_a_mart(path: PurePosixPath) -> bool:
+    is_litter = path.name.startswith("~$")
+    return path.suffix.lower() in _MART_SUFFIXES and path.is_relative_to(SQL_FOLDER) and not is_litter
+
+
 def _removed(project: Project, paths: Sequence[PurePosixPath]) -> list[TableName]:
     """The marts and functions whose files are gone."""
     files = {PurePosixPath(normalized(mart.path)) for mart in project.marts.values()}
-    gone = {path for path in paths if path.suffix.lower() == ".sql" and path.is_relative_to(SQL_FOLDER)} - files
+    gone = {path for path in paths if _is_of_a_mart(path)} - files
     return [name for path in gone if str(name := name_by_path(path, project.settings)) not in project.marts]
 
 
 def _changed_tables(project: Project, paths: Sequence[PurePosixPath]) -> set[str]:
-    stems = {path.with_suffix("") for path in paths if path.suffix.lower() in (".sql", *YAML_SUFFIXES)}
+    stems = {path.with_suffix("") for path in paths if path.suffix.lower() in (*_MART_SUFFIXES, *YAML_SUFFIXES)}
     files = {node: PurePosixPath(normalized(mart.path)) for node, mart in project.marts.items()}
     changed = {
         node
@@ -139,7 +146,7 @@ def uncommitted_files(root: Path) -> list[str] | None:
             return sorted(
                 str(path)
                 for path in paths
-                if (path.suffix.lower() in _READ_SUFFIXES or (root / path).is_dir())
+                if (path.suffix.lower() in _READ_SUFFIXES or _is_of_a_mart(path) or (root / path).is_dir())
                 and not any(part.startswith(".") for part in path.parts)
             )
     return None

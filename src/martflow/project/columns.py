@@ -101,7 +101,7 @@ class ColumnLineage:
         return self.project.tables
 
     def _traced(self, node: str) -> Type:
-        if node in self.project.sources:
+        if node in self.project.sources or self.project.marts[node].seed is not None:
             return self._with_declared(node, self.source_shape(self._names[node]))
         mart = inlined(self.project.marts[node], self.project.marts)
         has_rows = node not in self._on_cycles and (not mart.function or mart.function.gives_table)

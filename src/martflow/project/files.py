@@ -29,10 +29,11 @@ def find_files(root: Path, folder: str, suffixes: Collection[str]) -> list[Path]
     return sorted(found)
 
 
-def saved_as_text(root: Path, folder: str) -> Iterator[Problem]:
+def saved_as_text(root: Path, folder: str, *more_suffixes: str) -> Iterator[Problem]:
     """Notepad adds .txt to a name, and Windows then hides it."""
+    read = (".sql", ".json", *YAML_SUFFIXES, *more_suffixes)
     for path in find_files(root, folder, (".txt",)):
-        if Path(path.stem).suffix.lower() in (".sql", ".json", *YAML_SUFFIXES):
+        if Path(path.stem).suffix.lower() in read:
             yield Problem(Location(path.as_posix()), f"a file that ends in .txt is not read. Rename it to {path.stem}.")
 
 

@@ -1,4 +1,4 @@
-"""The optional .yml beside a mart's SQL."""
+"""The optional .yml beside a mart's SQL or CSV."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -10,6 +10,7 @@ from martflow.modes.registry import DEFAULT, MODES
 from martflow.project.access_settings import Grants, Labels, RowPolicies
 from martflow.project.calendar import Deadline, RunOnSetting
 from martflow.project.column_settings import Columns, types_in
+from martflow.project.csv_settings import CsvSettings
 from martflow.project.models import Bytes, Model, Timeout, Words
 from martflow.project.outside_readers import UsedBy
 from martflow.project.settings import Dataset, ParameterName, ProjectId
@@ -48,7 +49,7 @@ class PartitionRange(Model):
         return self
 
 
-class MartSettings(Model):
+class MartSettings(CsvSettings):
     """Settings of one mart. Every key is optional."""
 
     description: str | None = None
@@ -92,7 +93,7 @@ class MartSettings(Model):
     unique_key: Words = ()
     """The columns by which the modes merge and snapshot match rows."""
     columns: Columns = Field(default_factory=dict)
-    """Descriptions and types. A mart that reads itself finds the columns with a type, and no rows, at first."""
+    """Descriptions and types. A type is that of a seed's column, or what a mart that reads itself finds at first."""
     labels: Labels = Field(default_factory=dict)
     """BigQuery's labels on its table or view."""
     grants: Grants = Field(default_factory=dict)

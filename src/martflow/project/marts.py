@@ -19,6 +19,7 @@ from martflow.project.files import find_files, read_text, saved_as_text
 from martflow.project.mart_settings import MartSettings
 from martflow.project.outside_readers import OutsideReader
 from martflow.project.parallel_parse import on_all_cores
+from martflow.project.seeds import SEED_SUFFIX, find_seeds, is_seed, placeholder_sql, read_seed
 from martflow.project.settings import Settings
 from martflow.project.settings_files import SQL_FOLDER, SettingsFiles, SettingsFinder, read_settings_files
 from martflow.sql.fields import Field
@@ -52,6 +53,8 @@ class Mart:
     """That of the two-part names in its SQL."""
     function: Function | None = None
     """Set if the file defines a function, and no table."""
+    seed: bytes | None = field(default=None, repr=False)
+    """The content of its file, if that is a CSV. Its `sql` is then a placeholder."""
     calls: Mapping[TableName, Location] = field(default_factory=dict)
     """The project's functions that its SQL calls, and where."""
     former_name: TableName | None = None
@@ -115,9 +118,9 @@ class Mart:
 
 def load_marts(root: Path, settings: Settings, keep_trees: bool = False) -> tuple[dict[TableName, Mart], list[Problem]]:
     """The marts, and the problems of files that belong to none."""
-    sql_files, finder = find_files(root, SQL_FOLDER, (".sql",)), SettingsFinder(root)
-    problems = [*finder.orphans(sql_files), *saved_as_text(root, SQL_FOLDER)]
-    readings = [partial(_read_mart, root, settings, path, finder.paths_for(path)) for path in sql_files]
+    paths, finder = [*find_files(root, SQL_FOLDER, (".sql",)), *find_seeds(root, SQL_FOLDER)], SettingsFinder(root)
+    problems = [*finder.orphans(paths), *saved_as_text(root, SQL_FOLDER, SEED_SUFFIX)]
+    readings = [partial(_read_mart, root, settings, path, finder.paths_for(path)) for path in paths]
     by_name: dict[TableName, list[Mart]] = defaultdict(list)
     for read in _with_first_trees(readings) if keep_trees else on_all_cores(_without_tree, readings):
         if isinstance(read, Mart):
@@ -160,7 +163,9 @@ def _merge(twins: Sequence[Mart]) -> Mart:
     for other in others:
         message = f"{first.path} and {other.path} both build {first.name}. Rename or remove one."
         first = replace(first, reads={**other.reads, **first.reads})
-        first = first.with_problems(Problem(Location(other.path), message), *other.problems)
+        first = first.with_problems(
+            Problem(Location(other.path), message), *(other.problems if other.seed is None else ())
+        )
     return first
 
 
@@ -172,6 +177,8 @@ def _read_mart(root: Path, settings: Settings, path: Path, yaml_paths: Sequence[
         at = next(filter(None, (files.locate([key]) for key in ("table", "dataset", "project"))), None)
         return Problem(at or Location(path.as_posix()), f"{error}{'' if at else ' Rename the file or its folder.'}")
     mart = Mart(name, path.as_posix(), default_project=settings.project, settings_unreadable=bool(problems))
+    if is_seed(mart.path):
+        return _with_content(root, _with_settings(mart.with_problems(*problems), files, None))
     text = ""
     try:
         text = read_text(root, mart.path)
@@ -184,6 +191,15 @@ def _read_mart(root: Path, settings: Settings, path: Path, yaml_paths: Sequence[
     mart = _with_settings(mart.with_problems(*problems), files, statement)
     sql = with_parameters(statement.script if statement else text, settings.date_parameters, mart.settings.parameters)
     return _with_reads(replace(mart, sql=sql, function=getattr(statement, "function", None)))
+
+
+def _with_content(root: Path, seed: Mart) -> Mart:
+    content = b""
+    try:
+        content = read_seed(root, seed.path)
+    except InvalidFileError as error:
+        seed = seed.with_problems(*error.problems)
+    return replace(seed, seed=content, sql=placeholder_sql(content, seed.settings))
 
 
 def _with_reads(mart: Mart) -> Mart:

@@ -8,11 +8,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from martflow.modes.table import Table
 from martflow.modes.view import View
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
+from martflow.project.csv_settings import CsvSettings
 from martflow.project.files import YAML_SUFFIXES, find_files, read_text
 from martflow.project.mart_settings import MartSettings
 from martflow.project.models import KeyPath, validate
+from martflow.project.seeds import is_seed
 from martflow.project.yaml_file import Scalar, YamlFile, parse_yaml, read_yaml
 
 SQL_FOLDER = "sql"
@@ -24,6 +27,8 @@ _NUMBER = re.compile(
     r"-?(0|[1-9]\d{0,18}|[1-9]\d{0,2}(_\d{3})+|\.(?i:inf|nan)|((0|[1-9]\d*)\.\d*|\.\d+)([eE][+-]?\d+)?|\d[eE][+-]?\d\d?)"
 )
 _BY_ENTRY = ("labels", "grants", "row_policies")
+_OF_QUERIES = ("parameters", "depends_on", "parse", "allow_filtered", "allow_masked")
+_NO_DEFAULTS_OF_SEEDS = ("mode", "partition_by", "cluster_by", "unique_key", *_OF_QUERIES)
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,14 @@ class SettingsFiles:
     def settings(self, at: Location, is_view: bool) -> MartSettings:
         """`at` is the mart's file. Raises InvalidFileError."""
         given, own = self.given, _keys_of(self.own)
+        not_meant = {*(_NO_DEFAULTS_OF_SEEDS if is_seed(at.path) else CsvSettings.model_fields)} - own.keys()
+        given = {key: value for key, value in given.items() if key not in not_meant}
         if is_view:
             given["mode"] = own.get("mode") or View.name
         settings = validate(MartSettings, given, lambda keys: self.locate(keys) or at)
         if problems := [each for file in self._files for each in _misread_codes(file)]:
+            raise InvalidFileError(*problems)
+        if problems := [Problem(self.locate([key]) or at, why) for key, why in _unfit_for(at.path, settings)]:
             raise InvalidFileError(*problems)
         # A folder's partition_by, say, is not meant for the view among its tables.
         while unfit := {key for key, _ in settings.conflicts()} & given.keys() - {*own, "mode", "parse", "parameters"}:
@@ -71,6 +80,19 @@ class SettingsFiles:
     @property
     def _files(self) -> list[YamlFile]:
         return [*filter(None, [self.own]), *self.defaults]
+
+
+def _unfit_for(path: str, settings: MartSettings) -> Iterator[tuple[str, str]]:
+    """The keys that are for the other kind of file, each with the reason."""
+    given = settings.model_fields_set
+    if not is_seed(path):
+        for key in sorted(given.intersection(CsvSettings.model_fields)):
+            yield key, f"{key} is for a seed, and this mart is a query. Remove it."
+        return
+    if settings.mode != Table.name:
+        yield "mode", f"a seed is a table. For mode {settings.mode}, write a mart that reads it."
+    for key in sorted(given.intersection(_OF_QUERIES)):
+        yield key, f"{key} is for a query, and this mart is a seed. Remove it."
 
 
 def _keys_of(file: YamlFile | None) -> dict[str, Any]:

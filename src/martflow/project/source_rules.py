@@ -1,6 +1,5 @@
 """sql/_sources.yml: when a source counts as ready, how long to wait, and how to read its local file."""
 
-import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,10 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
 
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
 from martflow.project.column_settings import Columns
+from martflow.project.csv_settings import CsvSettings
 from martflow.project.files import YAML_SUFFIXES, read_text
 from martflow.project.models import DURATION_SCHEMA, Model, Seconds, validate
 from martflow.project.settings_files import SOURCES_STEM, SQL_FOLDER
@@ -60,21 +60,7 @@ def _poll(seconds: float) -> float:
     return seconds
 
 
-def _encoding(name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding=name)
-    except LookupError:
-        raise ValueError(f"unknown encoding {name!r}. Use a name such as utf-8, cp932 or utf-16.") from None
-    return name
-
-
-def _delimiter(value: object) -> str:
-    if value not in (",", ";", "|", "tab"):
-        raise ValueError(f'expected ",", ";", "|" or tab, not {value!r}.')
-    return str(value)
-
-
-class SourceRule(Model):
+class SourceRule(CsvSettings):
     """Rules for the sources that the key names. Every key is optional."""
 
     description: str | None = None
@@ -93,14 +79,6 @@ class SourceRule(Model):
     """The time between probes."""
     lag_days: Annotated[StrictInt, Field(ge=0, le=36500)] = 0
     """How many days older than @run_date is still fresh."""
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
-    """The encoding of its file in data/, such as cp932."""
-    skip_rows: Annotated[StrictInt, Field(ge=0)] = 0
-    """How many lines stand above the header of its CSV file, blank ones included."""
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    """The separator of its CSV file: ",", ";", "|" or tab. By default, the one in the header."""
-    decimal_point: StrictBool = False
-    """In its CSV file, 1.200 is 1.2. Needed only where the separator is no comma, and no value shows that."""
 
 
 @dataclass(frozen=True)

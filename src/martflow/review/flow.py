@@ -16,6 +16,7 @@ from martflow.sql.names import TableName
 from martflow.sql.references import AnalysedSql
 from martflow.sql.resolver import MOST_ROUNDS
 from martflow.sql.types import NULL, Reach, Type, by_name, side_by_side, struct_of, unknown, written_type
+from martflow.warehouse.seeds import with_typed_columns
 
 
 class Flow:
@@ -29,10 +30,10 @@ class Flow:
         """Why no table can hold a result. A dry run would not tell."""
 
     def parents_first(self, nodes: Iterable[str] | None = None) -> list[Mart]:
-        """Marts on a cycle have no order, and are left out."""
+        """Marts on a cycle have no order, and are left out. A seed comes as a query of its columns."""
         project = self._project
         wanted = (project.marts.keys() & set(project.marts if nodes is None else nodes)) - project.graph.cycles().keys()
-        return [project.marts[node] for node in project.graph.restricted_to(wanted).parents_first()]
+        return [with_typed_columns(project.marts[node]) for node in project.graph.restricted_to(wanted).parents_first()]
 
     def shape_of(self, name: TableName) -> Type:
         marts = self._project.marts
@@ -75,7 +76,7 @@ class Flow:
         placed = (
             replace(each, location=place_in_original(each.location, mart.sql, own_sql)) for each in traced.problems
         )
-        return Traced(shape, tuple(placed))
+        return Traced(shape, tuple(placed) if mart.seed is None else mart.problems)
 
 
 def validation_queries(project: Project) -> list[Mart]:

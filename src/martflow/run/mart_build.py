@@ -15,6 +15,7 @@ from martflow.run.refusals import is_rebuilt_whole, refuse_to_replace_history
 from martflow.sql.edits import place_in_original
 from martflow.state.receipts import OvertakenError, Stamp
 from martflow.warehouse.protocol import DayWriter, LedgerChange, Staged, TableInfo, Warehouse
+from martflow.warehouse.seeds import with_rows
 from martflow.warehouse.stop import Stop
 
 T = TypeVar("T")
@@ -75,6 +76,7 @@ class MartBuild:
 
     def replace_all(self, query: Mart, stamp: Stamp, info: TableInfo | None) -> int | None:
         """For a table or a view. Returns the count of rows."""
+        query = with_rows(query, self.stop)
         is_the_only_copy = info and not info.is_view and not is_rebuilt_whole(info)
         if self.validate is None:
             if is_the_only_copy:

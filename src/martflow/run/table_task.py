@@ -62,7 +62,7 @@ class TableTask:
             redescribe_function(work.warehouse, build.placed, info, task.run.stop)
             return replace(task.published(work, None), message="unchanged.")
         unchanged = Unchanged(task.run, task.node, stamp)
-        if info and task.tonight and (proof := unchanged.proof_for(info)):
+        if info and (task.tonight or mart.seed is not None) and (proof := unchanged.proof_for(info)):
             return self._leave_unchanged(work, build, info, unchanged, proof)
         with query.placed() as placed:
             if self._is_a_checked_view:
@@ -135,10 +135,11 @@ class TableTask:
         stamp = replace(unchanged.stamp, version=info.stamp.version, flags=info.stamp.flags, follows=None)
         work.warehouse.restamp(build.placed, stamp, info, task.run.stop)
         verdict = task.verdicts.get(work.run_date)
+        same = "its SQL and all that it reads are as they were" if task.mart.seed is None else "its file is as it was"
         return replace(
             task.published(work, proof.rows or 0),
             status=Status.SKIPPED,
-            message="unchanged: its SQL and all that it reads are as they were when it was built.",
+            message=f"unchanged: {same} when it was built.",
             proof=unchanged.proof(stamp.version, proof.rows, verdict, proof.passed),
             saved=Saving(previous.usual_seconds.get(task.node, 0), previous.last_bytes.get(task.node, 0)),
         )

@@ -1,4 +1,4 @@
-"""`skip_unchanged`: proves that building a current table again would give the rows that it has."""
+"""For seeds and `skip_unchanged`: proves that building a current table again would give the rows that it has."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -45,7 +45,9 @@ class Unchanged:
     """The one that a build would give the table now."""
 
     def __post_init__(self) -> None:
-        applies = self.run.project.settings.skip_unchanged and self.run.project.is_plain_table(self.node)
+        project = self.run.project
+        is_seed = project.marts[self.node].seed is not None
+        applies = is_seed or (project.settings.skip_unchanged and project.is_plain_table(self.node))
         self._versions = self._versions_of_inputs() if applies else None
         self._inputs = self.digest(self.stamp.reads)
 
@@ -115,6 +117,8 @@ class Unchanged:
         project = self.run.project
         validation = project.validations.get(suite_id(self.node))
         if validation is None or validation.learned_bounds or validation.reads:
+            return ""
+        if any(suite.date_column for suite in validation.suites):
             return ""
         arguments = [(each.expectation.kwargs, each.suite.suite_parameters) for each in validation.entries]
         sql = f"SELECT 1; {validation.all_sql.replace(BATCH, 'batch')}"

@@ -59,6 +59,8 @@ class Inputs:
 
     def is_steady(self, node: str) -> bool:
         """Whether a table's rows, and those that its suite looks at, follow from its inputs alone."""
+        if self.project.marts[node].seed is not None:
+            return True
         validation = self.project.validations.get(suite_id(node))
         if node in self.dated_tables or (validation and any(suite.date_column for suite in validation.suites)):
             return False

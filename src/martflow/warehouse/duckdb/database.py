@@ -25,7 +25,7 @@ from martflow.warehouse.stop import Stop
 
 Cursor = duckdb.DuckDBPyConnection
 WAREHOUSES_FOLDER = "warehouses"
-_NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
+NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
 _WITHOUT_VALUES = (
     *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException),
     *(duckdb.TransactionException, duckdb.OutOfMemoryException, duckdb.IOException),
@@ -69,7 +69,7 @@ class Database:
         self._lock = threading.RLock()
         self._attached: set[str] = set()
         self._datasets: dict[tuple[str, str], dict[str, Entry]] = {}
-        self._connection = duckdb.connect(config=_NO_DOWNLOADS | {"temp_directory": str(folder / "spill")})
+        self._connection = duckdb.connect(config=NO_DOWNLOADS | {"temp_directory": str(folder / "spill")})
         self._connection.execute("SET GLOBAL TimeZone = 'UTC'")
         add_python_functions(self._connection)
         try:
@@ -184,7 +184,7 @@ def database_of(settings: Settings, target: str) -> str:
 
 def built_tables(root: Path, target: str, project: str) -> dict[TableName, TableInfo]:
     """The tables that marts left in a target. It changes nothing, and sees none while another process holds them."""
-    with suppress(duckdb.Error), duckdb.connect(config=_NO_DOWNLOADS) as connection:
+    with suppress(duckdb.Error), duckdb.connect(config=NO_DOWNLOADS) as connection:
         entries = _attach(connection, root / STATE_FOLDER / WAREHOUSES_FOLDER / target, project, " (READ_ONLY)")
 
         def fields(entry: Entry) -> tuple[Field, ...]:

@@ -16,7 +16,6 @@ _DELIMITERS = "\t;|,"
 _IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'
 _CLOSES_A_QUOTE = re.compile(f'{_IN_QUOTES}"').match
 _MOST_BYTES_A_LETTER = 4
-TITLE_HINT = " If lines stand above the header, set `skip_rows` in sql/_sources.yml."
 
 _Cell = str | None
 """None for an empty one with no quotes."""
@@ -105,30 +104,31 @@ class CsvFile:
         return self._reading.error(number, f"this row cannot be split ({cause}). {advice}")
 
     def _check_header(self) -> None:
-        seen, error = set(), self._reading.error
+        seen, error, hint = set(), self._reading.error, self._reading.title_hint
         for name in filter(None, self.names):
             if name.lower() in seen:
-                raise error(self.header_line, f"the header has {name!r} twice. Rename one.{TITLE_HINT}")
+                raise error(self.header_line, f"the header has {name!r} twice. Rename one.{hint}")
             seen.add(name.lower())
-        if not seen or (not self._reading.schema and all(name[0].isdigit() for name in seen)):
+        is_declared = self._reading.schema or any(map(self._reading.type_given, seen))
+        if not seen or (not is_declared and all(name[0].isdigit() for name in seen)):
             raise error(self.header_line, "this line holds values, not column names. Add a header above it.")
 
     def _check(self, line: int, cells: list[str], is_first: bool) -> None:
-        names, error = self.names, self._reading.error
+        names, error, hint = self.names, self._reading.error, self._reading.title_hint
         header = f"the header on line {self.header_line}"
         if len(cells) < self._width or any(map(str.strip, cells[len(names) :])):
             cause = f"this row has {len(cells)} fields, but {header} has {len(names)}."
-            raise error(line, f"{cause} Put a value that holds the separator in quotes.{TITLE_HINT}")
+            raise error(line, f"{cause} Put a value that holds the separator in quotes.{hint}")
         for number, (name, cell) in enumerate(zip(names, cells, strict=False), start=1) if "" in names else ():
             if not name and cell.strip():
-                raise error(line, f"field {number} has a value, but no name in {header}. Name the column.{TITLE_HINT}")
+                raise error(line, f"field {number} has a value, but no name in {header}. Name the column.{hint}")
         if all(cell.strip('\ufeff" ') == name for name, cell in zip(names, cells, strict=False)):
             raise error(line, f"this row repeats {header}, as when files are joined. Remove it.")
         # Under a title, a table with another separator would pass for one column of text.
         may_hide_some = is_first and len(names) == 1 and not self._reading.rule.delimiter
         if may_hide_some and set(_DELIMITERS[:-1]) & set(chain(*names, *cells)):
             cause = f"{header} has one column, but this row seems to have more."
-            raise error(line, f"{cause}{TITLE_HINT} If not, set `delimiter` there.")
+            raise error(line, f"{cause}{hint} If not, set `delimiter` there.")
 
 
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:

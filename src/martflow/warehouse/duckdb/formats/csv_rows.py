@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from martflow.problems import InvalidFileError
 from martflow.sql.fields import Field
-from martflow.warehouse.duckdb.formats.csv_file import TITLE_HINT, CsvFile
-from martflow.warehouse.duckdb.formats.inference import infer_type
+from martflow.warehouse.duckdb.formats.csv_file import CsvFile
+from martflow.warehouse.duckdb.formats.inference import Inferred, infer_type
 from martflow.warehouse.duckdb.formats.reading import Reading, Texts
 from martflow.warehouse.duckdb.formats.text_values import (
     converted,
@@ -53,7 +53,7 @@ def read_csv(reading: Reading) -> str:
 
 
 def _declared(file: CsvFile, reading: Reading, schema: Sequence[Field]) -> list[_Column]:
-    columns, positions = [], reading.match_schema(schema, file.names, file.header_line, TITLE_HINT)
+    columns, positions = [], reading.match_schema(schema, file.names, file.header_line, reading.title_hint)
     for field, text in zip(schema, (f"c{position}" for position in positions), strict=True):
         if field.type == "STRUCT" or field.mode == "REPEATED":
             raise reading.error(1, f"{field.name} is nested or repeated, which CSV cannot hold. Use a .jsonl file.")
@@ -63,12 +63,13 @@ def _declared(file: CsvFile, reading: Reading, schema: Sequence[Field]) -> list[
 
 
 def _guessed(file: CsvFile, texts: Texts) -> list[_Column]:
-    """From the first rows."""
+    """From the first rows, unless a column is given a type."""
     columns, sample = [], replace(texts, rows="sample")
     texts.reading.cursor.execute(f"CREATE OR REPLACE TEMP TABLE sample AS FROM {texts.rows} LIMIT {SAMPLE_ROWS}")
     for text, name in ((f"c{index}", name) for index, name in enumerate(file.names) if name):
+        given = texts.reading.type_given(name)
         try:
-            kind, pattern = infer_type(sample, text, name)
+            kind, pattern = Inferred(given) if given else infer_type(sample, text, name)
             columns.append(_Column(text, Field(name, kind), is_plain(text, kind, pattern)))
         except InvalidFileError:
             columns.append(_Column(text, Field(name, "STRING"), "false"))
@@ -78,7 +79,7 @@ def _guessed(file: CsvFile, texts: Texts) -> list[_Column]:
 def _checked(texts: Texts, text: str, field: Field) -> Field:
     """The field of a column that is not plain throughout. Raises at the first value that does not fit."""
     fix = "Correct the value, or the column's type."
-    if not texts.reading.schema:
+    if not (texts.reading.schema or texts.reading.type_given(field.name)):
         field, fix = replace(field, type=infer_type(texts, text, field.name).type), "Correct the value."
     if found := texts.first(f"NOT {is_valid(text, field.type)}", text):
         raise texts.reading.error(found[0], invalid(field.name, found[1], field.type, fix))
@@ -94,5 +95,5 @@ def _refuse_thousands(texts: Texts, text: str, field: Field) -> None:
         return
     if not texts.first(f"{has_point} AND NOT {is_ambiguous}"):
         cause = f"{field.name} has {first[1].strip()!r}, which may be a local way to write thousands. Write 1200."
-        advice = "If the point marks decimals, set `decimal_point: true` in sql/_sources.yml."
+        advice = f"If the point marks decimals, set `decimal_point: true` in {texts.reading.rule_path}."
         raise texts.reading.error(first[0], f"{cause} {advice}")

@@ -1,9 +1,9 @@
-"""One reading of a source's file, and what the formats share."""
+"""One reading of a source's file or of a seed, and what the formats share."""
 
 import csv
 import glob
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from martflow.problems import InvalidFileError, Location, did_you_mean
-from martflow.project.source_rules import SourceRule
+from martflow.project.csv_settings import CsvSettings
 from martflow.sql.fields import Field, find_field
 from martflow.warehouse.duckdb.database import Cursor
 from martflow.warehouse.duckdb.syntax import literal
@@ -28,13 +28,24 @@ class Reading:
     root: Path
     path: str
     schema: tuple[Field, ...] | None
-    rule: SourceRule
+    rule: CsvSettings
     scratch: Path
     stop: Stop
+    rule_path: str = "sql/_sources.yml"
+    types: Mapping[str, str] | None = None
+    """For a seed, which has no schema: the types that its settings give some columns, by their names in lower case."""
 
     @property
     def schema_name(self) -> str:
-        return f"{Path(self.path).stem}.schema.json"
+        """Where types are declared."""
+        return f"{Path(self.path).stem}.schema.json" if self.types is None else f"`columns` of {self.rule_path}"
+
+    @property
+    def title_hint(self) -> str:
+        return f" If lines stand above the header, set `skip_rows` in {self.rule_path}."
+
+    def type_given(self, name: str) -> str | None:
+        return (self.types or {}).get(name.lower())
 
     def error(self, line: int, message: str) -> InvalidFileError:
         return InvalidFileError.at(Location(self.path, line), message)
@@ -55,7 +66,7 @@ class Reading:
             raise self.error(
                 1,
                 f"the file is not {self.rule.encoding} text. Save it as UTF-8, or set its `encoding` in "
-                "sql/_sources.yml: cp932 for Shift-JIS, utf-16 for Excel's Unicode text.",
+                f"{self.rule_path}: cp932 for Shift-JIS, utf-16 for Excel's Unicode text.",
             ) from None
 
     def lines(self, skipped: int = 0) -> Iterator[str]:
