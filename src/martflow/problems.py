@@ -129,6 +129,16 @@ def cut(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def cut_between_words(text: str, most: int) -> str:
+    """At the end of a line, or else of a word, unless that would lose half of the room."""
+    if len(text) <= most:
+        return text
+    kept = text[: most - 1]
+    if (end := kept.rfind("\n")) < most // 2:
+        end = kept.rfind(" ")
+    return f"{kept[:end]} …" if end >= most // 2 else cut(text, most)
+
+
 def listed(names: Sequence[str], most: int = 5) -> str:
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from martflow.problems import cut
+from martflow.problems import cut_between_words
 from martflow.project.settings import Owner, Settings
 from martflow.reporting.slack import escape, fits_a_code_block, heading
 
@@ -22,12 +22,12 @@ class Alert:
     """Each a few words, and a command."""
     node: str | None = None
     owner: str | None = None
-    bare_detail: str | None = None
-    """The detail without any values of the data that it has."""
+    gist: str | None = None
+    """The detail without its SQL, and without any values of the data."""
 
     def for_a_page(self) -> "Alert":
         """A pager may read it out, or send it by SMS."""
-        return self if self.bare_detail is None else replace(self, detail=self.bare_detail)
+        return self if self.gist is None else replace(self, detail=self.gist)
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,15 @@ class Origin:
 
     def text(self, alert: Alert) -> str:
         advice = [f"{words}:\n{command}" for words, command in _advice(alert)]
-        return _lines(self._headline(alert), cut(alert.detail, _LONGEST_DETAIL), *advice, self._runbook(alert))
+        return _lines(
+            self._headline(alert), cut_between_words(alert.detail, _LONGEST_DETAIL), *advice, self._runbook(alert)
+        )
 
     def slack_message(self, alert: Alert) -> dict[str, Any]:
         """All text is escaped, and an error's is in a code block, so only the configured mention pings."""
         who = self._owner(alert).mention if alert.kind in _PINGS else None
         mention = "" if not who else f"<!subteam^{who}> " if who.startswith("S") else f"<@{who}> "
-        detail = escape(alert.detail.replace("```", "'''"), _LONGEST_DETAIL)
+        detail = escape(cut_between_words(alert.detail, _LONGEST_DETAIL).replace("```", "'''"), _LONGEST_DETAIL + 200)
         text = _lines(
             mention + escape(self._headline(alert)),
             detail and f"```{detail}```",
@@ -60,8 +62,10 @@ class Origin:
         """One line. The cause gives way to the command and the link, which are no use if they are cut."""
         end = " ".join(filter(None, [*(f"{words}: {command}" for words, command in _advice(alert)[:1]), self.link]))
         end = end if len(end) < _LONGEST_PAGE // 2 else self.link or ""
-        start = " ".join(f"{self._headline(alert)} {cut(alert.detail, _LONGEST_DETAIL_IN_A_PAGE)}".split())
-        return f"{cut(start, _LONGEST_PAGE - len(end) - 1)} {end}".rstrip()
+        start = " ".join(
+            f"{self._headline(alert)} {cut_between_words(alert.detail, _LONGEST_DETAIL_IN_A_PAGE)}".split()
+        )
+        return f"{cut_between_words(start, _LONGEST_PAGE - len(end) - 1)} {end}".rstrip()
 
     def page(self, alert: Alert) -> dict[str, Any]:
         """As the Events API v2 takes it."""

@@ -1,7 +1,8 @@
 """Decides what pages, and when an incident ends.
 
-A run opens at most one incident for each kind of trouble. Its causes are remembered from run to run, so the same cause
-on a later night adds to the same incident. That is resolved when the last of its causes is mended.
+A run opens at most one incident for each kind of trouble, and only one for a failure and the deadlines behind it. Its
+causes are remembered from run to run, so the same cause on a later night adds to the same incident. That is resolved
+when the last of its causes is mended.
 """
 
 import zlib
@@ -34,6 +35,12 @@ class Cause:
     pages: bool
     weight: int = 0
     """How many marts it holds back."""
+    behind: frozenset[str] = frozenset()
+    """For a deadline: the failed nodes, or else the late sources, that hold its mart back."""
+
+    @property
+    def roots(self) -> frozenset[str]:
+        return frozenset([self.node]) if self.kind == FAILURE else self.behind
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,8 @@ class Incidents:
         self._opened: dict[str, str] = {}
         """For each kind, the key of the incident that it has opened."""
         self._paged: set[str] = set()
+        self._rung_for: dict[str, str] = {}
+        """For each node at the root of trouble that has rung, the key of that incident."""
 
     def report(self, causes: Sequence[Cause], now: float) -> None:
         """Tells Slack at once. Those that page wait for `page`."""
@@ -110,14 +119,21 @@ class Incidents:
         causes = [each for each in causes if (kind, each.node) in known]
         # A pager rings only for a key that has no open incident, so a Retry needs a new one.
         new = [each for each in causes if not known[kind, each.node].keys or (kind, each.node) in self._retried]
-        if new:
+        keys = {each.node: key for each in new if (key := self._already_rung(each))}
+        if unheard := [each for each in new if each.node not in keys]:
             if kind not in self._opened:
-                self._opened[kind] = self._new_key(new[0], _keys(known.values()))
-                self._send(new[0], causes, self._opened[kind])
-            names = [(kind, each.node) for each in new]
-            self._memory.write({name: replace(known[name], keys=(self._opened[kind],)) for name in names})
-        elif causes and kind not in self._paged:
+                self._opened[kind] = self._new_key(unheard[0], _keys(known.values()))
+                self._send(unheard[0], causes, self._opened[kind])
+            keys |= {each.node: self._opened[kind] for each in unheard}
+            self._rung_for |= {root: self._opened[kind] for each in unheard for root in each.roots}
+        elif causes and not new and kind not in self._paged:
             self._send(causes[0], causes, known[kind, causes[0].node].keys[-1])
+        if keys:
+            self._memory.write({(kind, node): replace(known[kind, node], keys=(key,)) for node, key in keys.items()})
+
+    def _already_rung(self, cause: Cause) -> str | None:
+        """The key of the incident that has woken someone for the same roots."""
+        return self._rung_for[min(cause.roots)] if cause.roots and cause.roots <= self._rung_for.keys() else None
 
     def mend(self, mends: Mapping[Id, Mend]) -> None:
         """A success counts only if it came after the trouble, and is for the same date or a later one."""

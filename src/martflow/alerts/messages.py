@@ -38,6 +38,7 @@ def _pages(project: Project, nodes: set[str]) -> bool:
 def failure(project: Project, outcome: Outcome, held_back: Sequence[str], run_date: date, resumed: Request) -> Cause:
     """The summary has the command too, but comes only when the run ends, which may be hours later."""
     node, names = outcome.id, project.settings.names
+    resumed = resumed.waiving(())  # Whoever pastes the command must not give another's waiver.
     label, verb = project.label(node), "failed" if outcome.status == Status.FAILED else "is blocked"
     consequence = Entry(outcome, label, None, tuple(held_back)).consequence()
     advice = [("Once it is mended, run", command_for(resumed, names))]
@@ -46,10 +47,10 @@ def failure(project: Project, outcome: Outcome, held_back: Sequence[str], run_da
     elif outcome.status == Status.BLOCKED:
         advice = [("To build the missing dates, run", command_for(replace(fresh(resumed), repair=True), names))]
     if not outcome.kind.is_built:
-        waived = replace(resumed, waive=[*resumed.waive, label], reason=resumed.reason or "waived from the alert")
-        advice.append(("To let it pass instead", command_for(waived, names)))
+        blanks = "your name and the reason" if resumed.is_deployed else "the reason"
+        advice.append((f"To let it pass instead, fill in {blanks}", command_for(resumed.waiving([label]), names)))
     headline = f"{_who(project, node)} {verb} for {run_date}. It {consequence}."
-    alert = Alert("failure", headline, outcome.message, advice, node, project.owner(node), outcome.bare_message)
+    alert = Alert("failure", headline, outcome.message, advice, node, project.owner(node), outcome.gist)
     pages = _pages(project, {node, *project.order.with_descendants([node])})
     return Cause(FAILURE, node, label, run_date, alert, pages, len(held_back))
 
@@ -61,9 +62,11 @@ def errors(summary: Summary) -> Cause:
     return Cause(FAILURE, ERRORS, "the project's files or record", summary.days[0].run_date, alert, pages=True)
 
 
-def caution(project: Project, outcome: Outcome, run_date: date) -> Alert:
+def caution(project: Project, outcome: Outcome, run_date: date, request: Request) -> Alert:
     kind = "waiver" if outcome.status == Status.WAIVED else "warning"
-    headline = f"{kind.capitalize()} for {run_date}: {_who(project, outcome.id)}. Nothing is held back."
+    is_its_own = kind == "waiver" and {outcome.id, project.label(outcome.id)} & set(map(str.strip, request.waive))
+    by = f" by {request.waived_by}" if is_its_own else ""
+    headline = f"{kind.capitalize()}{by} for {run_date}: {_who(project, outcome.id)}. Nothing is held back."
     return Alert(kind, headline, outcome.message, node=outcome.id, owner=project.owner(outcome.id))
 
 
@@ -87,9 +90,21 @@ def deadline(project: Project, notice: Notice, run_date: date, advice: Sequence[
     return Alert(f"deadline-{notice.news}", headline, "", advice, node, project.owner(node))
 
 
-def missed(project: Project, node: str, run_date: date, alert: Alert) -> Cause:
-    weight = len(project.marts_below(node))
-    return Cause(DEADLINE, node, project.label(node), run_date, alert, _pages(project, {node}), weight)
+def late(project: Project, notice: Notice, run_date: date, alert: Alert) -> Cause:
+    node, weight = notice.node, len(project.marts_below(notice.node))
+    return Cause(DEADLINE, node, project.label(node), run_date, alert, _pages(project, {node}), weight, notice.behind)
+
+
+def crash_ended(summary: Summary, dates: Sequence[date], is_refused: bool) -> Alert | None:
+    """`dates` are those of the runs that had not got to their end. A run that has failed calls nothing resolved."""
+    run_date = summary.days[-1].run_date
+    crashed = f"the run for {date_spans(dates)}" if dates else "an earlier run"
+    if is_refused:
+        return Alert("warning", f"The pager would not end the incident of {crashed}. Resolve it by hand.")
+    if summary.result != "succeeded":
+        return None
+    since = "has now succeeded" if dates == [run_date] else f"the run for {run_date} has succeeded since"
+    return Alert("resolved", f"Resolved: {crashed} had not got to its end, and {since}.")
 
 
 def resolved(project: Project, node: str, how: str) -> Alert:

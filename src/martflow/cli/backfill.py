@@ -15,6 +15,7 @@ from martflow.cli.options import (
     Select,
     Target,
     Waive,
+    WaivedBy,
     date_option,
 )
 from martflow.cli.running import carry_out
@@ -31,6 +32,7 @@ def command(
     full_refresh: FullRefresh = False,
     waive: Waive = None,
     reason: Reason = None,
+    waived_by: WaivedBy = None,
     dry_run: DryRun = False,
     allow_uncommitted: AllowUncommitted = False,
     as_json: Json = False,

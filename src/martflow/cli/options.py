@@ -57,6 +57,7 @@ Waive = Annotated[
     list[str] | None, typer.Option(metavar="ID", help="Let a validation or a late source pass this time. Repeatable.")
 ]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is recorded with the waiver.")]
+WaivedBy = Annotated[str | None, typer.Option(metavar="NAME", help="Who gives the waiver. By default, your user name.")]
 AllowUncommitted = Annotated[
     bool, typer.Option("--allow-uncommitted", help="Build a protected target from uncommitted files. It is recorded.")
 ]

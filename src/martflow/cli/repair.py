@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from martflow.cli.options import AllowUncommitted, DryRun, Exclude, Json, ProjectDir, Reason, Select, Target, Waive
+from martflow.cli.options import (
+    AllowUncommitted,
+    DryRun,
+    Exclude,
+    Json,
+    ProjectDir,
+    Reason,
+    Select,
+    Target,
+    Waive,
+    WaivedBy,
+)
 from martflow.cli.running import carry_out
 from martflow.cli.status import opened
 from martflow.cli.terminal import OK, console, print_json, print_lines, print_warnings
@@ -25,6 +36,7 @@ def command(
     ] = False,
     waive: Waive = None,
     reason: Reason = None,
+    waived_by: WaivedBy = None,
     dry_run: DryRun = False,
     allow_uncommitted: AllowUncommitted = False,
     as_json: Json = False,

@@ -16,6 +16,7 @@ from martflow.cli.options import (
     Select,
     Target,
     Waive,
+    WaivedBy,
 )
 from martflow.cli.running import carry_out
 from martflow.planning.request import Request
@@ -32,6 +33,7 @@ def command(
     ] = False,
     waive: Waive = None,
     reason: Reason = None,
+    waived_by: WaivedBy = None,
     allow_rollback: Annotated[
         bool, typer.Option("--allow-rollback", help="Build a mart for an earlier date than the one it holds.")
     ] = False,

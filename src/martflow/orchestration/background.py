@@ -45,12 +45,12 @@ def ends_within(future: "Future[Any]", seconds: float) -> bool:
 
 
 @contextmanager
-def repeatedly(what: str, chore: Callable[[], object], every: float) -> Iterator[None]:
-    """Runs `chore` in a thread of its own while the block runs, and once more at its end."""
+def repeatedly(what: str, chore: Callable[[], object], every: float, only_in_between: bool = False) -> Iterator[None]:
+    """Runs `chore` in a thread of its own while the block runs. By default also near its start, and at its end."""
     done = threading.Event()
 
     def loop() -> None:
-        delay = min(every, 1)
+        delay = every if only_in_between else min(every, 1)
         while not done.wait(delay):
             attempt(what, chore)
             delay = every
@@ -61,4 +61,5 @@ def repeatedly(what: str, chore: Callable[[], object], every: float) -> Iterator
     finally:
         done.set()
         looping.result()
-        attempt(what, chore)
+        if not only_in_between:
+            attempt(what, chore)

@@ -134,5 +134,7 @@ class Dispatcher:
         if isinstance(change, Outcome) and change.findings:
             day.run.observations.trends.read()  # The page may be written after the warehouse has closed.
             attempt = f" (attempt {number})" if (number := current_run().run_count) > 1 else ""
-            artifact = Artifact(artifact_key(day.project.label(change.id)), validation_card(day, change) + attempt)
+            prefix = f"{day.run_date}-" if day.run.request.has_many_dates else ""
+            key = prefix + artifact_key(day.project.label(change.id))
+            artifact = Artifact(key, validation_card(day, change) + attempt)
             self._outbox.put(artifact, "the artifacts", lambda: artifact.write(validation_page(day, change)))

@@ -5,19 +5,26 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import FlowRun
 from prefect.events import Event, ReceivedEvent, emit_event
 from prefect.events.filters import EventFilter
 
 from martflow.alerts.alert import Alert, Origin
 from martflow.planning.deadlines import News, Notice, longest_deadline
-from martflow.project.names import PREFIX, Names
+from martflow.project.names import DAILY_NAME, PREFIX, Names
 from martflow.project.project import Project
 from martflow.reporting.nodes import SUMMARY
 from martflow.reporting.slack import escape
 
 DEPLOYED_TAG, ON_CALL_TAG, COMMAND_TAG = "martflow", "martflow-on-call", "martflow-command"
 ALERT, PAGE, RESOLVE, DEADLINE = "martflow.alert", "martflow.page", "martflow.resolve", "martflow.deadline"
-QUEUED = "AwaitingConcurrencySlot"
+TAKEN_OVER = "martflow.taken-over"
+"""Another attempt or run has taken up the work of a crashed one, which so needs neither a resume nor a page."""
+QUEUED, RESUMING = "AwaitingConcurrencySlot", "AwaitingResume"
+RUN_COUNT = "prefect.run-count"
+"""The label of a state's event that says how often the run has begun."""
+FOLLOW_UP = "Follow-up"
+"""It starts the name of a run that `listen` has queued behind another for the same date."""
 RELAY = "martflow.relay"
 """The label of an event that the run has not delivered itself. It names the automation that is to."""
 REPORTED = f"See the artifact {SUMMARY}."
@@ -40,6 +47,10 @@ def flows_of(names: Names) -> dict[str, str | list[str]]:
     return {"prefect.resource.role": "flow", "prefect.resource.name": names.flows if names.name else f"!{PREFIX}*"}
 
 
+def deployment_named(pattern: str) -> dict[str, str]:
+    return {"prefect.resource.role": "deployment", "prefect.resource.name": pattern}
+
+
 def _labels(origin: Origin, resource: str, owner: str | None = None, relay: str | None = None) -> dict[str, str]:
     labels = {"martflow.project": origin.settings.title, "martflow.target": origin.target, "martflow.owner": owner}
     return {name: value for name, value in {"prefect.resource.id": resource, **labels, RELAY: relay}.items() if value}
@@ -60,6 +71,19 @@ def emit_page(origin: Origin, resource: str, alert: Alert, key: str, relay: bool
 
 def emit_resolve(origin: Origin, resource: str, key: str) -> None:
     emit_event(RESOLVE, _labels(origin, resource), payload={"dedup_key": key})
+
+
+def emit_taken_over(crashed: FlowRun, run_count: int, flow_name: str) -> None:
+    """With the labels of the crash's own event, so that it counts for the triggers which that has armed."""
+    flow = {"prefect.resource.role": "flow", "prefect.resource.name": flow_name}
+    related = [
+        *map(tagged, crashed.tags),
+        flow | {"prefect.resource.id": f"prefect.flow.{crashed.flow_id}"},
+        deployment_named(DAILY_NAME) | {"prefect.resource.id": f"prefect.deployment.{crashed.deployment_id}"},
+    ]
+    emit_event(
+        TAKEN_OVER, {"prefect.resource.id": run_resource(crashed.id), RUN_COUNT: str(run_count)}, related=related
+    )
 
 
 def emit_deadline(origin: Origin, notice: Notice, run_date: date, owner: str | None) -> None:

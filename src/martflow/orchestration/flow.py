@@ -4,14 +4,18 @@ import datetime
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
 from prefect import flow, get_run_logger
-from prefect.client.schemas.objects import State
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import TagsContext
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
+from pydantic import Field
 
 from martflow.orchestration.alerting.announcer import Announcer
 from martflow.orchestration.alerting.audience import is_on_call
@@ -23,21 +27,23 @@ from martflow.orchestration.alerting.run_alerts import (
     watching_deadlines,
 )
 from martflow.orchestration.artifacts import Artifact
-from martflow.orchestration.credentials import connect
 from martflow.orchestration.current import current_run, has_run_before
 from martflow.orchestration.dispatcher import Dispatcher
 from martflow.orchestration.events import REPORTED
 from martflow.orchestration.handover import handover
 from martflow.orchestration.outbox import PATIENCE, Outbox
-from martflow.orchestration.recording import recorded, starter
+from martflow.orchestration.recording import person_who_started, recorded, starter
+from martflow.orchestration.remains import clear_up_after
 from martflow.orchestration.results_topic import publishing_results
+from martflow.orchestration.resuming import Attempt, begin_attempt, connect_alone
 from martflow.orchestration.shield import shielded
 from martflow.orchestration.showing import shown, tidy_logs
 from martflow.orchestration.undoing import carry_out_undo
 from martflow.planning.request import Request
 from martflow.problems import CannotStartError, cut, listed
+from martflow.project.changes import with_its_commit
 from martflow.project.names import BACKFILL, BUILD
-from martflow.project.settings import load_settings, project_root
+from martflow.project.settings import Settings, load_settings, project_root
 from martflow.reporting.markdown import code
 from martflow.reporting.nodes import SUMMARY
 from martflow.reporting.summary import Summary
@@ -50,21 +56,37 @@ from martflow.warehouse.stop import Stop
 _PATIENCE_WHEN_DEPLOYED = 1800
 
 
-def _name_by_date() -> str:
-    parameters, scheduled = flow_run.parameters, flow_run.scheduled_start_time
+_Words = Annotated[str, Field(min_length=1)]
+"""Prefect refuses a blank in a pasted command as the run is created, where the person sees it."""
+
+
+def _settings_if_valid() -> Settings | None:
     try:
-        day = parameters.get("date") or load_settings(project_root(parameters.get("project_dir"))).run_date(scheduled)
+        return load_settings(project_root(flow_run.parameters.get("project_dir")))
     except CannotStartError:
-        day = f"{scheduled:%Y-%m-%d}"  # The flow itself reports the bad settings.
-    return f"{day}{_what_is_special()}"
+        return None  # The flow itself reports them.
 
 
-def _what_is_special() -> str:
+def _name_by_date() -> str:
+    settings, scheduled = _settings_if_valid(), flow_run.scheduled_start_time
+    day = flow_run.parameters.get("date") or (settings.run_date(scheduled) if settings else scheduled.date())
+    return _name(str(day), settings)
+
+
+def _name(dates: str, settings: Settings | None) -> str:
     parameters = flow_run.parameters
-    words = ["resumed"] if parameters.get("resume") else []
+    target = str(parameters.get("target"))
+    words = [f"{dates} on {settings.describe_target(target) if settings else target}"]
+    words += ["resumed"] if parameters.get("resume") else []
     for name, word in (("select", "only"), ("exclude", "without")):
         words += [f"{word} {listed(parameters[name], most=2)}"] if parameters.get(name) else []
-    return cut(f" {', '.join(words)}", 100).rstrip()
+    return cut(", ".join(words), 140)
+
+
+def _clear_up(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+    """A worker calls it when the run's process has died."""
+    with get_client(sync_client=True) as client:
+        clear_up_after(client, flow_run.id)
 
 
 @flow(
@@ -74,6 +96,7 @@ def _what_is_special() -> str:
     task_runner=ThreadPoolTaskRunner(max_workers=sys.maxsize),
     persist_result=False,
     retries=0,
+    on_crashed=[_clear_up],
 )
 def build_marts(
     target: str,
@@ -82,13 +105,14 @@ def build_marts(
     exclude: list[str] | None = None,
     resume: bool = False,
     waive: list[str] | None = None,
-    reason: str | None = None,
+    reason: _Words | None = None,
     allow_rollback: bool = False,
     reapply: bool = False,
     full_refresh: bool = False,
     project_dir: str | None = None,
     rebuild_reloaded: bool = False,
     allow_uncommitted: bool = False,
+    waived_by: _Words | None = None,
 ) -> State[Any]:
     """Builds the marts, each as soon as its own parents are done.
 
@@ -106,6 +130,7 @@ def build_marts(
         project_dir: The project's folder. By default it is found from the working folder upwards.
         rebuild_reloaded: With resume, also build the marts whose sources have changed since they were built.
         allow_uncommitted: Build a protected target from files that are not committed. It is recorded.
+        waived_by: The name of the person who gives the waiver. It is recorded.
     """
     return _carry_out(locals())
 
@@ -113,7 +138,7 @@ def build_marts(
 def _name_by_range() -> str:
     first, last = (flow_run.parameters.get(name) for name in ("first_date", "last_date"))
     undated = "undo" if flow_run.parameters.get("undo") or flow_run.parameters.get("undo_run") else "repair"
-    return (f"{first} to {last}" if first or last else undated) + _what_is_special()
+    return _name(f"{first} to {last}" if first or last else undated, _settings_if_valid())
 
 
 @flow(
@@ -122,6 +147,7 @@ def _name_by_range() -> str:
     task_runner=ThreadPoolTaskRunner(max_workers=sys.maxsize),
     persist_result=False,
     retries=0,
+    on_crashed=[_clear_up],
 )
 def backfill(
     target: str,
@@ -132,12 +158,13 @@ def backfill(
     resume: bool = False,
     full_refresh: bool = False,
     waive: list[str] | None = None,
-    reason: str | None = None,
+    reason: _Words | None = None,
     project_dir: str | None = None,
     redefined: bool = False,
     allow_uncommitted: bool = False,
     undo: bool = False,
     undo_run: str | None = None,
+    waived_by: _Words | None = None,
 ) -> State[Any]:
     """Rebuilds a range of dates, and whatever must follow. With no dates, repairs what is missing or stale.
 
@@ -156,6 +183,7 @@ def backfill(
         allow_uncommitted: Build a protected target from files that are not committed. It is recorded.
         undo: With no dates: build nothing, and put back what the last write of each selected mart replaced.
         undo_run: The id of the run whose write is undone, in place of the last.
+        waived_by: The name of the person who gives the waiver. It is recorded.
     """
     if undo or undo_run:
         return _undo(locals())
@@ -181,20 +209,22 @@ def _undo(parameters: Mapping[str, Any]) -> State[Any]:
 def _carry_out(parameters: Mapping[str, Any]) -> State[Any]:
     tidy_logs()
     if not (given := handover.get()):
-        stop = Stop()
-        return shielded(lambda: _build(_prepared(parameters, stop), Outbox(), stop), stop)
+        stop, attempt = Stop(), begin_attempt()
+        if attempt.was_stopped:
+            return Cancelled(message="A person had stopped it before it crashed, so it is not resumed.")
+        return shielded(lambda: _build(_prepared(parameters, attempt, stop), attempt, Outbox(), stop), stop)
     given.run.flow_run_id = str(flow_run.id)
     given.begun.set()
     try:
         with TagsContext():  # A task with a tag asks the API for a concurrency slot.
-            given.state = _build(nullcontext(given.run), given.outbox, given.run.stop)
+            given.state = _build(nullcontext(given.run), Attempt(), given.outbox, given.run.stop)
         return given.state
     finally:
         given.ended.set()
 
 
 @contextmanager
-def _prepared(parameters: Mapping[str, Any], stop: Stop) -> Iterator[Run]:
+def _prepared(parameters: Mapping[str, Any], attempt: Attempt, stop: Stop) -> Iterator[Run]:
     if "last_date" in parameters and bool(parameters["first_date"]) != bool(parameters["last_date"]):
         raise CannotStartError("give both first_date and last_date, or neither for a repair.")
     context = {
@@ -202,22 +232,26 @@ def _prepared(parameters: Mapping[str, Any], stop: Stop) -> Iterator[Run]:
         "scheduled": flow_run.scheduled_start_time,
         "flow_run_id": str(flow_run.id),
         "is_deployed": bool(current_run().deployment_id),
+        "waived_by": parameters["waived_by"] or (person_who_started() if parameters["waive"] else None),
+        # The attempt that crashed may have taken the date in already.
+        "reapply": parameters.get("reapply", False) and not attempt.is_automatic,
     }
-    with prepare_run(Request.of({**parameters, **context}), connect, stop) as run:
+    with prepare_run(Request.of({**parameters, **context}), partial(connect_alone, attempt, stop), stop) as run:
         run.flow_run_id = str(flow_run.id)
         yield run
 
 
-def _build(prepared: AbstractContextManager[Run], outbox: Outbox, stop: Stop) -> State[Any]:
+def _build(prepared: AbstractContextManager[Run], attempt: Attempt, outbox: Outbox, stop: Stop) -> State[Any]:
     is_deployed = current_run().deployment_id
     with outbox:
         try:
-            with prepared as run, alerting(run, outbox) as announcer, shown(run, outbox):
+            with prepared as run, alerting(run, outbox, attempt.is_automatic) as announcer, shown(run, outbox):
                 _run_tasks(run, announcer, outbox)
         except CannotStartError as error:
-            tell_not_started(str(error))
+            cause = with_its_commit(error, Path(flow_run.parameters.get("project_dir") or "."))
+            tell_not_started(cause)
             failure = "The backfill did not go through" if "last_date" in flow_run.parameters else "Nothing was built"
-            return Failed(message=f"{failure}: {error}")
+            return Failed(message=f"{failure}: {cause}")
         finally:
             outbox.wait(lambda: _PATIENCE_WHEN_DEPLOYED if is_deployed and not stop.requested else PATIENCE)
     summary = Summary.of(run)

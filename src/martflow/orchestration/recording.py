@@ -38,6 +38,12 @@ def recorded(run: Run) -> Iterator[None]:
             get_run_logger().error("The run record could not be written: %s", run.record_failure)
 
 
+def person_who_started() -> str | None:
+    """Only Prefect Cloud knows. An automation or a service account is no person."""
+    creator = current_run().created_by
+    return creator.display_value if creator and creator.type == "USER" else None
+
+
 def starter() -> str:
     """On a worker, the account that the process runs under says nothing. Prefect Cloud knows the person."""
     run = current_run()

@@ -14,7 +14,7 @@ from martflow.orchestration.background import repeatedly
 from martflow.orchestration.current import current_run, has_run_before, link_to
 from martflow.orchestration.outbox import Outbox
 from martflow.project.nodes import Kind
-from martflow.reporting.nodes import NODES, PROGRESS, SUMMARY, node_rows, within_the_limit
+from martflow.reporting.nodes import NODES, PROGRESS, SUMMARY, as_of, node_rows, within_the_limit
 from martflow.reporting.pages import progress_page, summary_page
 from martflow.reporting.plan import cautions_of
 from martflow.reporting.summary import Summary
@@ -53,15 +53,19 @@ def shown(run: Run, outbox: Outbox) -> Iterator[None]:
     table = Artifact(NODES, "Every node, with its state and cause", "table")
     if has_run_before():
         outbox.put(object(), "the artifacts", partial(_supersede, run, progress, page, table))
-    last_shown: tuple[object, int | None] = (None, None)
+    last_shown: tuple[object, object] = (None, None)
 
     def show_table(has_ended: bool) -> None:
-        outbox.put(table, "the artifacts", lambda: table.write(json.dumps(within_the_limit(node_rows(run, has_ended)))))
+        def write() -> None:
+            table.write(json.dumps(within_the_limit(as_of(node_rows(run, has_ended), run.now()))))
+
+        outbox.put(table, "the artifacts", write)
 
     def show_progress() -> None:
         """At least once a minute, so that its time tells a quiet run from a dead one."""
         nonlocal last_shown
-        if (state := (run.snapshot(), run.now().minute)) != last_shown:
+        snapshot = run.snapshot()
+        if (state := (snapshot, (run.now().minute, snapshot.waiting))) != last_shown:
             outbox.put(progress, "the artifacts", lambda: progress.write(progress_page(run, run.now())))
         if state[1] != last_shown[1]:
             show_table(has_ended=False)

@@ -1,6 +1,5 @@
 """The watchdog flow: it speaks for deadlines that no run can speak for, and shows the outside that Prefect lives."""
 
-import re
 import time
 import urllib.request
 from collections import defaultdict
@@ -19,6 +18,7 @@ from martflow.alerts.alert import Origin
 from martflow.orchestration import events
 from martflow.orchestration.alerting.announcer import Announcer
 from martflow.orchestration.alerting.audience import may_page
+from martflow.orchestration.alerting.crashes import date_of
 from martflow.orchestration.background import attempt
 from martflow.orchestration.current import current_run, link_to
 from martflow.orchestration.deploy.schedules import uncovered_deadlines
@@ -122,6 +122,8 @@ def _why(run: FlowRun | None) -> tuple[str, str]:
     """The cause, and the words that lead to the recovery command."""
     if run and run.state_name == QUEUED:
         return "its run is queued behind an earlier one", "To build it beside that one, run"
+    if run and run.state_name == events.RESUMING:
+        return "its run crashed, and no worker has resumed it", "See that a worker is up, then run"
     if run and run.state and not run.state.is_scheduled():
         return f"its run is {run.state_name}", "Once that is mended, run"
     return "no run has started", "See that the daily schedule is on and that a worker is up, then run"
@@ -140,17 +142,9 @@ def _runs(settings: Settings, run_date: date, target: str, now: datetime) -> lis
     found = [
         run
         for run in runs
-        if run.flow_id in ours
-        and run.parameters.get("target") == target
-        and _date_of(settings, run, now) == str(run_date)
+        if run.flow_id in ours and run.parameters.get("target") == target and date_of(settings, run) == run_date
     ]
     return sorted(found, key=lambda run: run.start_time.timestamp() if run.start_time else 0, reverse=True)
-
-
-def _date_of(settings: Settings, run: FlowRun, now: datetime) -> str:
-    """A build takes its date for its name as it starts."""
-    named = re.match(r"\d{4}-\d\d-\d\d", run.name)
-    return named[0] if named else str(run.parameters.get("date") or settings.run_date(run.expected_start_time or now))
 
 
 def _ping(names: Names) -> None:

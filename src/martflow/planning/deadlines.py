@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from enum import StrEnum
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from martflow.planning.forecast import forecast
@@ -13,7 +14,11 @@ from martflow.planning.progress import Snapshot
 from martflow.problems import listed
 from martflow.project.calendar import date_range, due_at
 from martflow.project.models import format_duration
+from martflow.project.nodes import Kind
 from martflow.project.project import Project
+
+_FIRST_LOOK = timedelta(minutes=1)
+"""For so long, bad news waits for a source's first probe, which tells whether that source is the cause."""
 
 
 class News(StrEnum):
@@ -28,6 +33,15 @@ class Notice:
     node: str
     news: News
     detail: str
+    behind: frozenset[str] = frozenset()
+    """The failed nodes, or else the late sources, that hold the mart back."""
+
+
+class _Blocker(NamedTuple):
+    words: str
+    margin: float | None
+    """How much to add to the forecast. None if the run cannot publish the mart."""
+    behind: frozenset[str] = frozenset()
 
 
 def deadlines_of(project: Project, run_date: date, scheduled_day: date) -> dict[str, datetime]:
@@ -88,8 +102,10 @@ class DeadlineWatch:
     """What has been said for this date. Nothing is said twice."""
     told_by_others: Callable[[], set[tuple[str, News]]] = set
     """Asked before any bad news: a recovery run may have published the mart, or the watchdog have spoken."""
+    began: datetime | None = None
 
     def review(self, snapshot: Snapshot, now: datetime) -> list[Notice]:
+        self.began = self.began or now
         notices = list(self._notices(snapshot, now))
         if any(notice.news in (News.AT_RISK, News.MISSED) for notice in notices):
             self.told |= self.told_by_others()
@@ -111,28 +127,45 @@ class DeadlineWatch:
                     yield Notice(node, News.MISSED, detail)
                 yield Notice(node, News.RECOVERED if told or late else News.MET, detail)
             elif News.MISSED not in told and (now >= due or News.AT_RISK not in told):
+                if not (blocker := self._blocker(node, snapshot, now)):
+                    continue
                 ends = ends or forecast(self.plan, snapshot, now, self.seconds, self.priority, self.slots)
-                blocker, margin = self._blocker(node, snapshot, now)
-                work = "" if margin is None else f"; {format_duration(ends.get(node, 0))} of work remain"
-                detail = f"{blocker}{work}; due {due:%H:%M}"
+                seconds, margin = ends.get(node, 0), blocker.margin
+                when = "follow once that has come" if blocker.behind else "remain"
+                work = "" if margin is None else f"; {format_duration(seconds)} of work {when}"
+                detail = f"{blocker.words}{work}; due {due:%H:%M}"
                 if now >= due:
-                    yield Notice(node, News.MISSED, detail)
-                elif margin is None or now + timedelta(seconds=ends.get(node, 0) + margin) > due:
-                    yield Notice(node, News.AT_RISK, detail)
+                    yield Notice(node, News.MISSED, detail, blocker.behind)
+                elif margin is None or now + timedelta(seconds=seconds + margin) > due:
+                    yield Notice(node, News.AT_RISK, detail, blocker.behind)
 
-    def _blocker(self, node: str, snapshot: Snapshot, now: datetime) -> tuple[str, float | None]:
-        """What the mart is behind, and how much to add to the forecast for it: None if the run cannot publish it."""
+    def _blocker(self, node: str, snapshot: Snapshot, now: datetime) -> _Blocker | None:
+        """What the mart is behind. None while it is too early to tell."""
         label, above = self.project.label, self.plan.graph.with_ancestors([node])
         causes = {cause for each in above & snapshot.outcomes.keys() for cause in snapshot.outcomes[each].causes}
         if causes:
-            return f"held back by {listed(sorted(map(label, causes)))}", None
+            return _Blocker(f"held back by {listed(sorted(map(label, causes)))}", None, frozenset(causes))
+        waiting = sorted((each for each in snapshot.waiting if each.id in above), key=lambda each: each.id)
+        late = frozenset(each.id for each in waiting)
+        unseen = sorted(each for each in above - snapshot.outcomes.keys() - late if self._is_a_source(each))
+        if unseen and now - (self.began or now) < _FIRST_LOOK:
+            return None
         # Nobody knows when these will end, so the warning comes a margin before it is too late.
         margin = self.project.settings.alerts.deadline_margin
-        for each in snapshot.waiting:
-            if each.id in above:
-                return f"waiting for {label(each.id)} since {each.since:%H:%M}", margin
+        if waiting:
+            since = min(each.since for each in waiting)
+            return _Blocker(
+                f"waiting for {listed([label(each.id) for each in waiting])} since {since:%H:%M}", margin, late
+            )
+        if unseen:
+            return _Blocker(f"still looking for {listed([*map(label, unseen)])}", margin, frozenset(unseen))
         running = sorted((each for each in snapshot.running if each.id in above), key=lambda each: each.since)
         for each in running:
             if (now - each.since).total_seconds() > 1.5 * self.seconds[each.id] + 5:
-                return f"{label(each.id)} has been running since {each.since:%H:%M}, longer than usual", margin
-        return (f"{label(running[0].id)} is running" if running else "waiting for a slot"), 0
+                return _Blocker(
+                    f"{label(each.id)} has been running since {each.since:%H:%M}, longer than usual", margin
+                )
+        return _Blocker(f"{label(running[0].id)} is running" if running else "waiting for a slot", 0)
+
+    def _is_a_source(self, node: str) -> bool:
+        return self.plan.steps[node].kind == Kind.SOURCE

@@ -11,6 +11,8 @@ from martflow.problems import Location, counted, listed
 LONGEST_MESSAGE = 4000
 """That the record keeps."""
 _LONGEST_PRINTED_QUERY = 600
+QUERY_RULES = ("This query must give no rows", "These queries must give the same rows")
+"""In the words of an expectation, their SQL follows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,13 @@ class Finding:
             "notes": self.notes,
         }
         return {name: fact for name, fact in facts.items() if fact}
+
+    @property
+    def gist(self) -> str:
+        """For a page: one line, with no value of the data and no query."""
+        seen = self.forms.bare if self.forms else Seen(self.expected, self.observed)
+        rule = next((each for each in QUERY_RULES if seen.expected.startswith(f"{each}: ")), seen.expected)
+        return f"{self.location}: {rule.rstrip('.')}. Observed: {seen.observed.rstrip('.')}."
 
     def __str__(self) -> str:
         lines = [f"{name}: {fact}".replace("\n", "\n    ") for name, fact in self.facts.items()]

@@ -113,6 +113,12 @@ class Outcome:
         """With no value of the data, whatever `samples` says."""
         return disclosure.bare(self.message, self._passages)
 
+    @property
+    def gist(self) -> str:
+        """Why it failed, for a page. Each line stands by itself, and none is SQL."""
+        blocking = [each.gist for each in self.findings if each.blocks]
+        return "\n".join([self.bare_message.partition("\n")[0], *blocking]) if blocking else self.bare_message
+
     def in_full(self) -> "Outcome":
         """With all values, for the terminal of the person who asked."""
         if not (self.findings or self.quotes):

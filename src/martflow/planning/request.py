@@ -43,6 +43,8 @@ class Request:
     resume: bool = False
     waive: Sequence[str] = ()
     reason: str | None = None
+    waived_by: str | None = None
+    """The person who gives the waivers. In advice, it and the reason are empty, for that person to fill in."""
     permissions: Permissions = field(default_factory=Permissions)
     allow_uncommitted: bool = False
     """For a protected target. No command that martflow prints repeats it."""
@@ -102,12 +104,17 @@ class Request:
             permissions=replace(self.permissions, reapply=False),
         )
 
+    def waiving(self, names: Sequence[str]) -> "Request":
+        """With only these of its waivers."""
+        return replace(self, waive=names) if names else replace(self, waive=(), reason=None, waived_by=None)
+
     @property
     def command(self) -> str:
         verb = "repair" if self.repair else "backfill" if self.is_backfill else "run"
         command = ["martflow", verb, *["--resume"] * self.resume, *self._dates]
         command += ["--target", str(self.target), *self._selection, *_repeated("--waive", self.waive)]
-        command += ["--reason", self.reason] if self.reason else []
+        command += ["--reason", self.reason or ""] if self.waive else []
+        command += ["--waived-by", self.waived_by] if self.waive and self.waived_by else []
         return shlex.join([*command, *["--redefined"] * self.redefined])
 
     @property
@@ -120,7 +127,8 @@ class Request:
         shared = {
             "target": self.target,
             "resume": self.resume,
-            "reason": self.reason,
+            "reason": self.reason or None,
+            "waived_by": self.waived_by or None,
             "project_dir": readable(str(self.root)),
         }
         shared |= {"full_refresh": self.permissions.full_refresh, "allow_uncommitted": self.allow_uncommitted}

@@ -1,10 +1,11 @@
 """Finds the nodes that a person means to waive."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from martflow.planning.findings import LONGEST_MESSAGE, Finding
+from martflow.planning.request import Request
 from martflow.problems import CannotStartError, did_you_mean
 from martflow.project.nodes import suite_id
 from martflow.project.project import Project
@@ -17,7 +18,7 @@ def resolve_waivers(
     reason = (reason or "").strip()
     if names and not reason:
         raise CannotStartError(
-            "a waiver is recorded with its reason. Add --reason, or in Prefect the parameter reason."
+            "a waiver is recorded with its reason. Add --reason with why, or in Prefect the parameter reason."
         )
     if reason and not names:
         raise CannotStartError("--reason goes with --waive, which names the validation or source.")
@@ -28,6 +29,17 @@ def resolve_waivers(
         if name not in known:
             raise CannotStartError(f"{name} is no validation or source of this run.{did_you_mean(name, known)}")
     return {known[name.strip()]: reason for name in names}
+
+
+def with_its_person(request: Request, known_person: str | None) -> Request:
+    """`known_person` is whoever started the run, if that was a person and their name is known."""
+    person = (request.waived_by or "").strip()
+    if person and not request.waive:
+        raise CannotStartError("--waived-by goes with --waive, which names the validation or source.")
+    if request.waive and not (person or known_person):
+        how = "the parameter waived_by" if request.is_deployed else "--waived-by"
+        raise CannotStartError(f"a waiver is recorded with the person who gives it. Add {how} with your name.")
+    return replace(request, waived_by=person or known_person) if request.waive else request
 
 
 @dataclass(frozen=True)

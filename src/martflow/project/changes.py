@@ -166,6 +166,23 @@ def git_commit(root: Path) -> str | None:
     return None
 
 
+def with_its_commit(error: CannotStartError, root: Path) -> str:
+    """Its message. For a mistake in a file, that ends with the commit to look at."""
+    if not (error.problems and is_under_git(root)):
+        return str(error)
+    path, show = error.problems[0].location.path, ("log", "-1", "--no-show-signature", "--format=%h by %an (%s)")
+    with suppress(CannotStartError):
+        head = (_git(root, *show) or "").strip()
+        if head and _git(root, "status", "--porcelain", "--", path):
+            return f"{error} The file has changes that are not committed, on top of commit {head}."
+        # A worker's shallow clone knows only its last commit, which may not be the one at fault.
+        if head and (_git(root, "rev-parse", "--is-shallow-repository") or "").strip() == "true":
+            return f"{error} The code is at commit {head}."
+        if last := (_git(root, *show, "--", path) or "").strip():
+            return f"{error} The file was last changed in commit {last}."
+    return str(error)
+
+
 def _base(root: Path, ref: str) -> str:
     """A commit's id. Only that goes on to other commands, so no ref is ever read as an option."""
     selector = f"{CHANGED_PREFIX}{ref}"

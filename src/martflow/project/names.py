@@ -5,7 +5,8 @@ import zlib
 from dataclasses import dataclass
 
 BUILD, BACKFILL, WATCHDOG = "build-marts", "backfill", "watchdog"
-DAILY, RECOVERY = f"{BUILD}/daily", f"{BUILD}/recovery"
+DAILY_NAME = "daily"
+DAILY, RECOVERY = f"{BUILD}/{DAILY_NAME}", f"{BUILD}/recovery"
 BACKFILLS, WATCHES = f"{BACKFILL}/backfill", f"{WATCHDOG}/watchdog"
 PREFIX = "martflow-"
 
@@ -61,5 +62,5 @@ class Names:
         return self.of("heartbeat")
 
     @property
-    def sla(self) -> str:
-        return self.of("sla")
+    def resume(self) -> str:
+        return self.of("resume")

@@ -1,5 +1,6 @@
 """The kinds of node, and their ids. Only this module knows how an id is spelled."""
 
+import re
 from enum import StrEnum
 
 _SUITE, _CHECK = "suite:", "check:"
@@ -36,6 +37,8 @@ def table_named(typed: str) -> str | None:
 
 
 def label(node: str, default_project: str) -> str:
-    """An id as people write it, without the default project."""
+    """An id as people write it, without the default project. With a date, it must not look like an e-mail address."""
+    if "@" in node:
+        node = re.sub(r"@(?=\d{4}-\d\d-\d\d$)", " for ", node)
     prefix = _SUITE if node.startswith(_SUITE) else ""
     return prefix + node.removeprefix(prefix).removeprefix(f"{default_project}.")

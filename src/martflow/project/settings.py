@@ -99,6 +99,16 @@ class Alerts(Model):
     deadline_margin: Seconds = 600
     most_messages: Annotated[StrictInt, Field(ge=1)] = 10
 
+    @property
+    def resume_after(self) -> float:
+        """Seconds after a crash. A worker reports a dead process twice, which would crash an instant resume."""
+        return min(60, self.heartbeat_timeout / 2)
+
+    @property
+    def resume_within(self) -> float:
+        """Seconds after a crash, by which the run must be under way again."""
+        return self.resume_after + min(240, self.heartbeat_timeout)
+
 
 class Owner(Model):
     mention: (
@@ -170,6 +180,10 @@ class Settings(Model):
             hint = did_you_mean(name, targets) or f" The targets are {', '.join(targets)}."
             raise CannotStartError(f"unknown target {name!r}.{hint}")
         return targets[name]
+
+    def describe_target(self, name: str) -> str:
+        """So that nobody takes a sandbox for production."""
+        return f"sandbox {name}" if name in self.targets and self.targets[name].write_to else name
 
 
 def project_root(given: str | Path | None) -> Path:

@@ -42,8 +42,8 @@ class Record:
         times = {"started_at": self.started_at, "ended_at": ended_at}
         self._add(RUNS, run_date, status=result, **times, bytes_billed=bytes_billed(jobs), **costs, message=verdict)
 
-    def add(self, run_date: date, outcome: Outcome, definition: str | None, gives_waiver: bool) -> None:
-        """`definition` is None for a node that the run left alone."""
+    def add(self, run_date: date, outcome: Outcome, definition: str | None, waived_by: str | None) -> None:
+        """`definition` is None for a node that the run left alone, and `waived_by` unless this run waives it."""
         self._add(
             NODES,
             run_date,
@@ -60,7 +60,7 @@ class Record:
             definition_hash=definition,
             blocked_by=json.dumps(outcome.blocked_by),
             waiver_reason=outcome.waiver,
-            waived_by=self.started_by if gives_waiver and outcome.waiver else None,
+            waived_by=waived_by if outcome.waiver else None,
             receipt=outcome.proof,
             message=outcome.message[:LONGEST_MESSAGE],
         )

@@ -37,6 +37,7 @@ def command_for(request: Request, names: Names) -> str:
     resume = request.resume if request.resume == request.has_many_dates else None
     parameters = {name: value for name, value in given.items() if value and name not in ("resume", "allow_uncommitted")}
     parameters |= {} if resume is None else {"resume": resume}
+    parameters |= {"waived_by": request.waived_by or "", "reason": request.reason or ""} if request.waive else {}
     first = sorted(parameters, key=lambda name: (not name.endswith("date"), name != "target"))
     deployment = names.flow(BACKFILLS if request.has_many_dates else RECOVERY)
     options = [word for name in first for word in ("-p", f"{name}={_typed(parameters[name])}")]

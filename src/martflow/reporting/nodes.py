@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
-from datetime import date
+from datetime import date, datetime
 
 from martflow.planning.outcomes import Outcome, describe_jobs
 from martflow.planning.plan import dated
-from martflow.problems import cut, readable
+from martflow.planning.progress import Snapshot
+from martflow.problems import cut, listed, readable
 from martflow.project.calendar import date_spans
 from martflow.project.project import Project
 from martflow.reporting.mends import last_of_each
@@ -41,7 +42,8 @@ def node_rows(run: Run, has_ended: bool) -> list[dict[str, str]]:
     alike: dict[tuple[str, str, str], set[date]] = defaultdict(set)
     for day in run.days:
         snapshot = day.progress.snapshot()
-        busy = {each.id: ("running", "") for each in snapshot.running}
+        busy = {node: ("to come", cause) for node, cause in _behind(day, snapshot).items()}
+        busy |= {each.id: ("running", "") for each in snapshot.running}
         busy |= {each.id: ("waiting", each.waiting_for or "") for each in snapshot.waiting}
         for node in day.progress.kinds:
             if outcome := snapshot.outcomes.get(node):
@@ -56,6 +58,25 @@ def node_rows(run: Run, has_ended: bool) -> list[dict[str, str]]:
         for (node, state, cause), days in sorted(alike.items(), key=lambda each: (_ORDER.index(each[0][1]), each[0]))
     ]
     return rows + _rows_of_past_dates(run)
+
+
+def _behind(day: Day, snapshot: Snapshot) -> dict[str, str]:
+    """For each node below a source that has not come, what it waits for."""
+    sources: dict[str, list[str]] = defaultdict(list)
+    for source in sorted(each.id for each in snapshot.waiting):
+        for node in day.project.order.with_descendants([source]):
+            sources[node].append(day.project.label(source))
+    return {node: f"waits for {listed(labels)}" for node, labels in sources.items()}
+
+
+def as_of(rows: list[dict[str, str]], moment: datetime) -> list[dict[str, str]]:
+    """Prefect shows nothing around a table, so the time is a column."""
+    return [row | {"As of": f"{moment:%Y-%m-%d %H:%M %Z}"} for row in rows]
+
+
+def rows_after_its_death(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    states = {"waiting": "was waiting", "running": "was running", "to come": "not reached"}
+    return [row | {"State": states.get(row["State"], row["State"])} for row in rows]
 
 
 def within_the_limit(rows: list[dict[str, str]]) -> list[dict[str, str]]:

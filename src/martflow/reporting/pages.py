@@ -1,16 +1,19 @@
 """The Markdown of a run's artifacts."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 
 from martflow.planning.outcomes import Status, describe_jobs, describe_savings
 from martflow.planning.progress import Activity
+from martflow.planning.request import Request
 from martflow.problems import listed
 from martflow.project.calendar import date_spans
 from martflow.project.models import format_duration
 from martflow.project.nodes import Kind
 from martflow.project.project import Project
+from martflow.reporting.commands import command_for
 from martflow.reporting.diagrams import mermaid
 from martflow.reporting.graph_parts import affected_part
 from martflow.reporting.markdown import bullets, code, lines, table, text
@@ -21,6 +24,13 @@ from martflow.run.state import Day, Run
 
 _MOST_ROWS = 50
 _DONE = {Status.SUCCEEDED, Status.SKIPPED}
+_IF_IT_DIES = (
+    "This page is written every minute. If that time is long past, the run has died. To go on from there, run:"
+)
+
+
+def _title(project: Project, request: Request) -> str:
+    return f"{request.title} on {text(project.settings.describe_target(request.target or project.settings.target))}"
 
 
 def progress_page(run: Run, as_of: datetime, has_ended: bool = False) -> str:
@@ -30,11 +40,15 @@ def progress_page(run: Run, as_of: datetime, has_ended: bool = False) -> str:
 def _progress_blocks(run: Run, as_of: datetime, has_ended: bool) -> Iterator[str]:
     snapshot, label, request = run.snapshot(), run.project.label, run.request
     summary = Summary.of(run) if has_ended else None
-    yield f"## {request.title}{f' {summary.result}' if summary else ''}: {snapshot.headline}"
+    yield f"## {_title(run.project, request)}{f' {summary.result}' if summary else ''}: {snapshot.headline}"
     result = f", and {SUMMARY} has the result" if summary else ""
     yield f"As of {as_of:%Y-%m-%d %H:%M:%S %Z}. The artifact {NODES} lists every node{result}."
     if summary:
         yield from _way_on(summary)
+        yield from _cancelled(summary)
+    else:  # A run that is killed cannot add it.
+        resumed = request.resumed([]).waiving(request.waive if request.has_many_dates else ())
+        yield from (_IF_IT_DIES, code(command_for(resumed, run.project.settings.names)))
     if failed := [(label(key), each.message) for key, each in snapshot.outcomes.items() if each.is_root_cause]:
         yield from ("### Failed", bullets(failed))
     if snapshot.waiting:  # Only a run of one date waits.
@@ -52,6 +66,22 @@ def _progress_blocks(run: Run, as_of: datetime, has_ended: bool) -> Iterator[str
     elif done := [outcome for outcome in snapshot.outcomes.values() if not outcome.is_root_cause]:
         yield "### Done, latest first"
         yield table(["Node", "Status", "Result"], ([label(o.id), o.status, o.message] for o in reversed(done)), 20)
+
+
+def after_its_death(progress: str) -> str | None:
+    """The last progress page of a killed run, in the past tense. None if the run had got to its end."""
+    title, _, rest = progress.partition("\n\n")
+    if _IF_IT_DIES not in rest:
+        return None
+    rest = rest.replace(_IF_IT_DIES, "Its process ended after that. Unless it has been resumed since, run:")
+    rest = re.sub(r"(?m)^### (Waiting|Running)$", lambda heading: f"### Was {heading[1].lower()}", rest)
+    name, _, counts = title.rpartition(": ")
+    return f"{name} died with {re.sub(r', [0-9,]+ (running|waiting)', '', counts)}\n\n{rest}"
+
+
+def _cancelled(summary: Summary) -> Iterator[str]:
+    if cancelled := summary.cancelled:
+        yield from ("### Cancelled", text(f"{listed(cancelled, most=_MOST_ROWS)}."))
 
 
 def _wait_text(day: Day, waiting: Activity) -> str:
@@ -92,7 +122,7 @@ def summary_page(summary: Summary) -> str:
 
 
 def _summary_blocks(summary: Summary) -> Iterator[str]:
-    yield f"## {summary.request.title}: {summary.result} after {format_duration(summary.seconds)}"
+    yield f"## {_title(summary.project, summary.request)}: {summary.result} after {format_duration(summary.seconds)}"
     yield f"{summary.counts}. {summary.cost}".rstrip()
     if summary.out_of_date:
         yield f"{text(summary.state)} The end of this page says which, and what to run."
@@ -100,6 +130,7 @@ def _summary_blocks(summary: Summary) -> Iterator[str]:
         yield savings
     yield f"The artifact {NODES} is a searchable table of every node, with its state and cause."
     yield from _way_on(summary)
+    yield from _cancelled(summary)
     if summary.request.has_many_dates:
         yield from _dates(summary.days)
     if summary.root_causes:

@@ -102,6 +102,7 @@ def summary_message(summary: Summary, link: str | None) -> dict[str, Any]:
         blocks.append(_causes(owner, by_owner[owner], room))
     notes = {
         "Also failing": [f"{owner} ({len(by_owner[owner])})" for owner in owners[_MOST_OWNERS:]],
+        "Cancelled": summary.cancelled,
         "Errors": [str(error) for error in summary.stray_errors],
         "Waived": [f"{each.label} ({each.outcome.waiver})" for each in summary.waived],
         "Warnings": [each.label for each in summary.warned]

@@ -129,12 +129,8 @@ class Summary:
         return [self._entry(day, each) for day in self.days for each in day.outcomes.values() if wanted(each)]
 
     def _entry(self, day: DayResult, outcome: Outcome) -> Entry:
-        label = self.project.label(outcome.id)
-        return Entry(
-            outcome,
-            dated(label, day.run_date) if self.request.has_many_dates else label,
-            self.project.owner(outcome.id),
-        )
+        node = dated(outcome.id, day.run_date) if self.request.has_many_dates else outcome.id
+        return Entry(outcome, self.project.label(node), self.project.owner(outcome.id))
 
     @cached_property
     def result(self) -> Literal["stopped", "failed", "succeeded"]:
@@ -185,6 +181,13 @@ class Summary:
         return self.entries(lambda outcome: outcome.status == Status.WAIVED)
 
     @property
+    def cancelled(self) -> list[str]:
+        """The labels of what a stop has cut off, each once. Those that were under way come first."""
+        cut_off = [each for each in self.outcomes if each.status == Status.CANCELLED]
+        ordered = sorted(cut_off, key=lambda each: (each.started_at is None, each.kind != Kind.MART, each.id))
+        return [self.project.label(node) for node in dict.fromkeys(each.id for each in ordered)]
+
+    @property
     def jobs(self) -> list[Job]:
         outcomes = [*self.outcomes, *(each.outcome for each in self.mends)]
         return [*(job for outcome in outcomes for job in outcome.jobs), *self.watching]
@@ -215,7 +218,14 @@ class Summary:
         if causes and all(each.status == Status.BLOCKED for each in causes) and self._advice(comes_first=True):
             return None
         lacking = {self.project.label(parent) for day in self.days for parent in day.plan.outside}
-        return command_for(going_on(self.request, causes, sorted(lacking)), self.project.settings.names)
+        request = going_on(self.request, causes, sorted(lacking)).waiving(self._unused_waivers)
+        return command_for(request, self.project.settings.names)
+
+    @property
+    def _unused_waivers(self) -> list[str]:
+        """One that was used is in the record, which a resumed run honours. A backfill's are for dates to come too."""
+        used = {name for each in self.waived for name in (each.outcome.id, each.label)}
+        return [name for name in self.request.waive if self.request.has_many_dates or name.strip() not in used]
 
     @property
     def can_be_retried(self) -> bool:
@@ -314,9 +324,13 @@ class Summary:
         """Such as "15 marts: 12 succeeded, 1 failed, 2 blocked; 6 sources: 6 succeeded"."""
         parts = []
         for kind in (Kind.MART, Kind.FUNCTION, Kind.SOURCE, Kind.VALIDATION):
-            if statuses := Counter(outcome.status for outcome in self.outcomes if outcome.kind == kind):
+            if outcomes := [outcome for outcome in self.outcomes if outcome.kind == kind]:
+                statuses, nodes = Counter(each.status for each in outcomes), len({each.id for each in outcomes})
                 details = ", ".join(f"{statuses[status]:,} {status}" for status in Status if statuses[status])
-                parts.append(f"{counted(statuses.total(), kind.value)}: {details}")
+                times = counted(len(outcomes), "build" if kind.is_built else "check")
+                parts.append(
+                    f"{counted(nodes, kind.value)}{f' in {times}' if len(outcomes) > nodes else ''}: {details}"
+                )
         dates = f"Over {counted(len(self.days), 'date')}, " if self.request.has_many_dates else ""
         return dates + ("; ".join(parts) or "nothing to build")
 
@@ -325,7 +339,8 @@ class Summary:
         """One line that names the causes."""
         causes = [cause.label for cause in self.root_causes] + [str(each.location) for each in self.stray_errors]
         named = f"{counted(len(causes), 'root cause')}: {listed(causes, most=20)}. " if causes else ""
-        return f"{named}{self.counts}."
+        cancelled = f"Cancelled: {listed(self.cancelled, most=10)}. " if self.cancelled else ""
+        return f"{named}{cancelled}{self.counts}."
 
     def to_json(self) -> dict[str, object]:
         runs: list[dict[str, object]] = [

@@ -27,6 +27,8 @@ def summary_lines(summary: Summary, links: Sequence[str] = ()) -> Iterator[Line]
     yield from some(summary.root_causes, _cause)
     yield from some(summary.waived, partial(_note, verb="was waived"))
     yield from some(summary.warned, partial(_note, verb="has warnings"))
+    if cancelled := summary.cancelled:
+        yield f"Cancelled: {listed(cancelled, most=10)}.", "yellow"
     yield from sandbox_lines(summary.project, summary.standing)
     yield from _at_most(summary.mended, "", "--json has {} more.")
     yield from ((f"{each.location}: warning: {each.message}", "yellow") for each in summary.warnings)

@@ -18,7 +18,8 @@ def validation_card(day: Day, outcome: Outcome) -> str:
     """The line under the artifact's name, in a list of them."""
     result = "passed" if outcome.status == Status.SUCCEEDED else outcome.status.value
     warned = " with warnings" if outcome.has_warnings else ""
-    return f"{text(day.project.label(outcome.id))} {result}{warned} for {day.run_date}"
+    # A card cuts off the end, and those of a backfill differ only in their date and result.
+    return f"{day.run_date} {result}{warned}: {text(day.project.label(outcome.id))}"
 
 
 def validation_page(day: Day, outcome: Outcome) -> str:

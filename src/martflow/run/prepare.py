@@ -10,11 +10,12 @@ from martflow.planning.ask import MOST_DATES, Ask, ask_of
 from martflow.planning.plan import unselected_parents
 from martflow.planning.planner import Planner, RunPlan
 from martflow.planning.request import Request
-from martflow.planning.waivers import resolve_waivers
+from martflow.planning.waivers import resolve_waivers, with_its_person
 from martflow.problems import CannotStartError, Location, Problem, WarehouseError
 from martflow.project.calendar import date_range
 from martflow.project.nodes import suite_id
 from martflow.project.project import Project, load_project
+from martflow.project.sandbox import known_user
 from martflow.project.selectors import named_nodes, select_nodes, with_marts_to_stage
 from martflow.project.settings import Settings, load_settings
 from martflow.record.observations import Observations
@@ -38,7 +39,10 @@ def prepare_run(request: Request, connect: Connect, stop: Stop) -> Iterator[Run]
     settings = load_settings(request.root)
     target, loaded_at = request.target or settings.target, version_after()
     first = None if request.repair else request.first or settings.run_date(request.scheduled)
-    request = replace(request, target=target, first=first)
+    # On a worker, the account that the process runs under is nobody's.
+    request = with_its_person(
+        replace(request, target=target, first=first), None if request.is_deployed else known_user()
+    )
     # BigQuery gets the text, so only DuckDB has a use for the trees.
     project = load_project(request.root, keep_trees=settings.find_target(target).warehouse == "duckdb")
     if uncommitted := allowed_edits(settings, request):

@@ -26,14 +26,14 @@ def open_record(run: Run, attempt: int, started_by: str) -> Record:
     warehouse = run.warehouse.on_behalf_of(Charge(run_id, "run-record"))
     record = Record(warehouse, run_id, attempt, run.now(), started_by, git_commit(project.root), run.uncommitted)
     definition = cache(partial(definition_hash, project))
-    waived = resolve_waivers(project, run.selected, request.waive, request.reason)
+    waived = dict.fromkeys(resolve_waivers(project, run.selected, request.waive, request.reason), request.waived_by)
 
     def add(day: Day, change: Activity | Outcome) -> None:
         if isinstance(change, Outcome) and (node := change.id) not in plan.outside:
-            record.add(day.run_date, change, definition(node) if node in plan.touched else None, node in waived)
+            record.add(day.run_date, change, definition(node) if node in plan.touched else None, waived.get(node))
 
     def add_mend(mend: Mend) -> None:
-        record.add(mend.run_date, mend.outcome, definition(mend.outcome.id), mend.outcome.id in waived)
+        record.add(mend.run_date, mend.outcome, definition(mend.outcome.id), waived.get(mend.outcome.id))
 
     backfill = request.key + (" again" if request.resume else "") if request.is_backfill else None
     # A mart's dates are due from the first run that selects it, even if that has nothing for it to do.

@@ -11,6 +11,7 @@ from typing import Any
 
 from great_expectations.expectations import registry
 
+from martflow.planning.findings import QUERY_RULES
 from martflow.project.suites import Expectation
 from martflow.validation.arguments import BOUNDS
 from martflow.validation.columns import EXACT
@@ -63,7 +64,7 @@ def in_words(expectation: Expectation, kwargs: Mapping[str, Any], exact: Mapping
     """`kwargs` are as Great Expectations takes them, and `exact` those that it would round or retype."""
     queries = [" ".join(sql.split()) for argument, sql in expectation.queries() if argument.endswith("query")]
     if queries:
-        rule = "This query must give no rows" if len(queries) == 1 else "These queries must give the same rows"
+        rule = QUERY_RULES[0] if len(queries) == 1 else QUERY_RULES[1]
         return expectation.description or f"{rule}: {' versus '.join(sql[:200] for sql in queries)}"
     sentence = _rendered(expectation.type, kwargs, exact) or plainly(expectation.type, {**kwargs, **exact})
     return with_its_context(expectation, sentence)

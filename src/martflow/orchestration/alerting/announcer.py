@@ -24,9 +24,19 @@ GATHER = 30
 
 
 class Announcer:
-    def __init__(self, project: Project, origin: Origin, resource: str, outbox: Outbox, is_retry: bool = False) -> None:
+    def __init__(
+        self,
+        project: Project,
+        origin: Origin,
+        resource: str,
+        outbox: Outbox,
+        is_retry: bool = False,
+        after_a_crash: bool = False,
+    ) -> None:
+        # A crash has woken nobody, so after it a deadline that is only at risk pages too.
+        self._paging = (News.MISSED, News.AT_RISK) if after_a_crash else (News.MISSED,)
         self._project, self._origin, self.outbox = project, origin, outbox
-        self.delivery = Delivery(origin, resource, outbox)
+        self.delivery = Delivery(origin, resource)
         self._memory = SavedTroubles(project.settings.names, origin.target, outbox)
         self._incidents = Incidents(self._memory, self.delivery, key_prefix(project.settings, origin.target), is_retry)
         self._news: SimpleQueue[list[Cause] | tuple[Id, Mend] | Alert] = SimpleQueue()
@@ -58,14 +68,14 @@ class Announcer:
         self._news.put(((kind, node), mend))
 
     def deadlines(self, notices: Sequence[Notice], run_date: date, advice: Sequence[tuple[str, str]] = ()) -> None:
-        project = self._project
+        project, paging = self._project, self._paging
         alerts = {notice: messages.deadline(project, notice, run_date, advice) for notice in notices}
         # Together, so that the page names the worst.
-        if missed := [messages.missed(project, n.node, run_date, alerts[n]) for n in notices if n.news == News.MISSED]:
-            self._news.put(missed)
+        if late := [messages.late(project, each, run_date, alerts[each]) for each in notices if each.news in paging]:
+            self._news.put(late)
         for notice, alert in alerts.items():
             events.emit_deadline(self._origin, notice, run_date, alert.owner)
-            if notice.news in (News.AT_RISK, News.RECOVERED):
+            if notice.news != News.MET and notice.news not in paging:
                 self._news.put(alert)
             if notice.news in (News.MET, News.RECOVERED):
                 met = messages.resolved(project, notice.node, f"met its deadline for {run_date}")
@@ -95,6 +105,8 @@ class Announcer:
     def _report(self, causes: Sequence[Cause]) -> None:
         self._incidents.report(causes, time.time())
         if causes[0].kind == DEADLINE:
+            if any(each.behind for each in causes):  # The failure's page has the cause and the command.
+                self._incidents.page(FAILURE)
             self._incidents.page(DEADLINE)
         elif self._page_at is None and causes[0].pages:
             self._page_at = time.monotonic() + GATHER

@@ -1,55 +1,82 @@
-"""Finds the incidents that the paging automation has opened for runs that could not speak for themselves.
+"""Finds the runs that ended without speaking for themselves, and the incidents that an automation opens for them.
 
 Prefect's events are their only memory. Such an incident is open until a run that builds as much gets to its end.
 """
 
-from collections.abc import Mapping
-from typing import Any
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun
 from prefect.events import ReceivedEvent
 
 from martflow.alerts.incidents import CRASH
 from martflow.orchestration import events
+from martflow.project.names import DAILY_NAME
 from martflow.project.settings import Settings
 
 _ENDS = [f"prefect.flow-run.{state}" for state in ("Completed", "Failed", "Crashed", "TimedOut")]
+
+
+@dataclass(frozen=True)
+class Crash:
+    end: ReceivedEvent
+    run: FlowRun | None
+    """None if it has been deleted."""
+    run_date: date | None
+    keys: tuple[str, ...]
+    """Under which it may have paged."""
+
+    @property
+    def is_of_the_daily_run(self) -> bool:
+        return _name_of(self.end, "deployment") == DAILY_NAME
 
 
 def key_prefix(settings: Settings, target: str) -> str:
     return f"martflow/{settings.title}/{target}"
 
 
-def crash_keys_ended_by(settings: Settings, target: str, parameters: Mapping[str, Any]) -> list[str]:
-    """Those to resolve, now that a run with these parameters has got to its end."""
+def date_of(settings: Settings, run: FlowRun) -> date:
+    """A build takes its date for its name as it starts."""
+    named = re.match(r"\d{4}-\d\d-\d\d", run.name)
+    for written in (named and named[0], run.parameters.get("date")):
+        with suppress(ValueError):
+            return date.fromisoformat(str(written))
+    return settings.run_date(run.expected_start_time or datetime.now(UTC))
+
+
+def crashes_ended_by(settings: Settings, target: str, ending: FlowRun) -> list[Crash]:
+    """Those that are over, now that this run has got to its end. As they share an incident, it is all or none."""
     wanted = {"event": {"name": _ENDS}, "related": {"id": [events.tagged(events.ON_CALL_TAG)["prefect.resource.id"]]}}
     found = events.read_events(wanted, events.LONGEST_MEMORY)
-    ends = sorted((each for each in found if settings.names.has_flow(_flow_of(each))), key=lambda each: each.occurred)
+    ours = (each for each in found if settings.names.has_flow(_name_of(each, "flow")))
+    ends = sorted(ours, key=lambda each: each.occurred)
     if not any(map(_is_unreported, ends)):
         return []
     ids = list(dict.fromkeys(each.resource.id.rpartition(".")[2] for each in ends))[-200:]
     with get_client(sync_client=True) as client:
-        runs = client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": ids}}))
-    asked = {events.run_resource(run.id): run.parameters for run in runs}
-    key, seen = f"{key_prefix(settings, target)}/{CRASH}", set()
-    crashed: list[Mapping[str, Any]] = []
-    keys: list[str] = []
+        found_runs = client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate({"id": {"any_": ids}}))
+    runs = {events.run_resource(run.id): run for run in found_runs}
+    key, seen, crashes = f"{key_prefix(settings, target)}/{CRASH}", set(), list[Crash]()
     for end in ends:
-        # A run that has been deleted counts as a whole one.
-        if (its := asked.get(end.resource.id, {"target": target})).get("target") != target:
+        if (run := runs.get(end.resource.id)) and run.parameters.get("target") != target:
             continue
         if _is_unreported(end):
-            crashed.append(its)
-            keys += [key, f"{key}/{end.id}"] if end.resource.id in seen else [key]  # A Retry has a key of its own.
-        elif all(_covers(its, each) for each in crashed):
-            crashed, keys = [], []
+            # A mistyped date in the future would keep its incident open for good.
+            run_date = run and min(date_of(settings, run), settings.latest_date(end.occurred))
+            keys = (key, f"{key}/{end.id}") if end.resource.id in seen else (key,)  # A later attempt has its own.
+            crashes.append(Crash(end, run, run_date, keys))
+        elif run is None or all(_covers(settings, run, each) for each in crashes):
+            crashes = []
         seen.add(end.resource.id)
-    return list(dict.fromkeys(keys)) if all(_covers(parameters, each) for each in crashed) else []
+    return crashes if all(_covers(settings, ending, each) for each in crashes) else []
 
 
-def _flow_of(end: ReceivedEvent) -> str:
-    return next((each.name or "" for each in end.related if each.role == "flow"), "")
+def _name_of(end: ReceivedEvent, role: str) -> str:
+    return next((each.name or "" for each in end.related if each.role == role), "")
 
 
 def _is_unreported(end: ReceivedEvent) -> bool:
@@ -57,5 +84,8 @@ def _is_unreported(end: ReceivedEvent) -> bool:
     return not (end.event.endswith("Completed") or message.startswith(events.REPORTED))
 
 
-def _covers(run: Mapping[str, Any], crashed: Mapping[str, Any]) -> bool:
-    return all(not run.get(name) or run.get(name) == crashed.get(name) for name in ("select", "exclude"))
+def _covers(settings: Settings, run: FlowRun, crash: Crash) -> bool:
+    """A run that has been deleted counts as a whole one."""
+    asked, crashed = run.parameters, crash.run.parameters if crash.run else {}
+    builds_as_much = all(not asked.get(name) or asked.get(name) == crashed.get(name) for name in ("select", "exclude"))
+    return builds_as_much and date_of(settings, run) >= (crash.run_date or date.min)

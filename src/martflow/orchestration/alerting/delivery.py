@@ -4,9 +4,11 @@ An automation has one address and, on Prefect Cloud, can neither set a dedup key
 Prefect is. Every alert is an event all the same.
 """
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
@@ -20,15 +22,16 @@ from prefect.exceptions import PrefectHTTPStatusError
 from martflow.alerts import pager, slack
 from martflow.alerts.alert import Alert, Origin
 from martflow.orchestration import events
-from martflow.orchestration.background import attempt, in_background
+from martflow.orchestration.background import attempt, ends_within, in_background
 from martflow.orchestration.deploy.channels import Address, channels_in_use
-from martflow.orchestration.outbox import Outbox
 from martflow.project.names import Names
 from martflow.reporting.nodes import NODES
 
 PAUSE = 1.1  # Slack takes about one message a second for a channel.
 _FRESH_FOR = 60
 """Seconds for which the routes are not read again, and an address that failed is not tried again."""
+_PATIENCE_FOR_ROUTES, _PATIENCE_OF_A_PAGE, _PATIENCE_FOR_NEWER_ROUTES = 180, 30, 8
+"""Without routes, an automation sends in the run's place. It can page, but knows no owner's channel or mention."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,15 @@ def read_routes(names: Names) -> Routes:
 class Delivery:
     """Slack has a thread of its own, so that no page waits behind its pace."""
 
-    def __init__(self, origin: Origin, resource: str, outbox: Outbox) -> None:
-        self._origin, self._resource, self._outbox = origin, resource, outbox
+    def __init__(self, origin: Origin, resource: str) -> None:
+        self._origin, self._resource = origin, resource
         self._names = origin.settings.names
         self._for_slack: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._last_routes: tuple[float, Routes] | None = None
+        self._last_routes: Routes | None = None
+        self._reading: tuple[float, Future[object]] | None = None
+        """When the latest read of the routes began."""
+        self._starting_a_read, self._began = threading.Lock(), time.monotonic()
         self._next_post: dict[str, float] = {}
         self._down_until: dict[str, float] = {}
 
@@ -86,7 +92,7 @@ class Delivery:
         self._for_slack.put(post)
 
     def page(self, alert: Alert, key: str) -> None:
-        routes, alert = self._routes(), alert.for_a_page()
+        routes, alert = self._routes(_PATIENCE_OF_A_PAGE), alert.for_a_page()
         address = None if self._names.paging in routes.paused else routes.addresses.get(self._names.pager)
         sent = address and self._reached(
             address, lambda: pager.send(address.url, address.key, "trigger", key, self._origin.page(alert))
@@ -144,9 +150,21 @@ class Delivery:
             return False
         return True
 
-    def _routes(self) -> Routes:
-        """In an outage of Prefect, those that were read last."""
-        is_old = not self._last_routes or time.monotonic() - self._last_routes[0] > _FRESH_FOR
-        if is_old and (routes := self._outbox.ask("the channels", partial(read_routes, self._names))):
-            self._last_routes = (time.monotonic(), routes)
-        return self._last_routes[1] if self._last_routes else Routes()
+    def _routes(self, patience: float = _PATIENCE_FOR_ROUTES) -> Routes:
+        """In an outage of Prefect, those that were read last. An answer that comes late still counts."""
+        with self._starting_a_read:
+            if self._reading is None or self._is_time_to_read_again(*self._reading):
+                self._reading = (
+                    time.monotonic(),
+                    in_background(partial(attempt, "read the channels", self._read_routes)),
+                )
+            began, reading = self._reading
+        give_up_at = max(began + _PATIENCE_FOR_NEWER_ROUTES, 0 if self._last_routes else self._began + patience)
+        ends_within(reading, max(0, give_up_at - time.monotonic()))
+        return self._last_routes or Routes()
+
+    def _is_time_to_read_again(self, began: float, reading: "Future[object]") -> bool:
+        return reading.done() and (self._last_routes is None or time.monotonic() - began > _FRESH_FOR)
+
+    def _read_routes(self) -> None:
+        self._last_routes = read_routes(self._names)

@@ -1,12 +1,14 @@
 """What a build tells people: its failures and what they had held up, its deadlines, and its summary."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import FlowRun
 from prefect.runtime import flow_run
 
 from martflow.alerts import messages
@@ -15,10 +17,11 @@ from martflow.alerts.incidents import DEADLINE, FAILURE, Mend
 from martflow.orchestration import events
 from martflow.orchestration.alerting.announcer import Announcer
 from martflow.orchestration.alerting.audience import is_on_call, is_shared
-from martflow.orchestration.alerting.crashes import crash_keys_ended_by
+from martflow.orchestration.alerting.crashes import Crash, crashes_ended_by
 from martflow.orchestration.background import attempt, in_background, repeatedly
-from martflow.orchestration.current import link_to
+from martflow.orchestration.current import current_run, link_to
 from martflow.orchestration.outbox import Outbox
+from martflow.orchestration.remains import clear_up_after
 from martflow.planning.deadlines import DeadlineWatch, News, Notice, deadlines_of
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.progress import Activity
@@ -53,26 +56,28 @@ def due_times(day: Day, scheduled: datetime) -> dict[str, datetime]:
 
 
 @contextmanager
-def alerting(run: Run, outbox: Outbox) -> Iterator[Announcer | None]:
+def alerting(run: Run, outbox: Outbox, after_a_crash: bool) -> Iterator[Announcer | None]:
     """Ends with the summary in Slack. A notification never fails a build."""
     settings, request = run.project.settings, run.request
     if not is_shared(settings, run.target):
         yield None
         return
     origin, on_call = Origin(settings, run.target, link_to(flow_run.id)), is_on_call(settings, run.target)
-    # Someone believed it mended. A run that a load-complete message starts resumes too, but believes nothing.
+    # Someone believed it mended. A run that follows a load or a crash resumes too, but believes nothing.
     is_retry = flow_run.run_count > 1 or (flow_run.parameters.get("resume", False) and not request.rebuild_reloaded)
-    announcer = Announcer(run.project, origin, events.run_resource(flow_run.id), outbox, is_retry)
+    resource = events.run_resource(flow_run.id)
+    announcer = Announcer(run.project, origin, resource, outbox, is_retry and not after_a_crash, after_a_crash)
     with announcer.delivery:
         try:
             with announcer.announcing():
                 yield announcer
                 summary = Summary.of(run)
+                attempt("review the other dates", partial(_announce_other_dates, announcer, run))
                 if got_to_its_end := on_call and bool(run.days) and summary.result != "stopped":
                     attempt("review the run", partial(_review_whole_run, announcer, summary))
                     attempt("ask for decisions", partial(_ask_for_decisions, announcer, run, summary))
             if got_to_its_end:
-                attempt("resolve a crash", partial(_end_crashes, announcer, run))
+                attempt("resolve a crash", partial(_end_crashes, announcer, run, summary))
         finally:
             announcer.delivery.summarise(lambda: summary_message(Summary.of(run), origin.link))
 
@@ -109,19 +114,37 @@ def _ask_for_decisions(announcer: Announcer, run: Run, summary: Summary) -> None
     notes.save()
 
 
-def _end_crashes(announcer: Announcer, run: Run) -> None:
-    read = partial(crash_keys_ended_by, run.project.settings, run.target, flow_run.parameters)
-    if keys := announcer.outbox.ask("the earlier crashes", read):
-        refused = [key for key in keys if not announcer.delivery.resolve(key)]
-        headline = f"Resolved: the run for {run.request.title} got to its end, where an earlier one had not."
-        by_hand = " The pager did not take the news: resolve its incident by hand." if refused else ""
-        announcer.delivery.tell(Alert("resolved", headline + by_hand))
+def _end_crashes(announcer: Announcer, run: Run, summary: Summary) -> None:
+    read = partial(crashes_ended_by, run.project.settings, run.target, current_run())
+    if not (crashes := announcer.outbox.ask("the earlier crashes", read)):
+        return
+    keys = dict.fromkeys(key for crash in crashes for key in crash.keys)
+    refused = [key for key in keys if not announcer.delivery.resolve(key)]
+    dates = sorted({crash.run_date for crash in crashes if crash.run_date})
+    if alert := messages.crash_ended(summary, dates, is_refused=bool(refused)):
+        announcer.delivery.tell(alert)
+    _take_over(announcer.outbox, crashes)
+
+
+def _take_over(outbox: Outbox, crashes: Sequence[Crash]) -> None:
+    """No resume or page may follow for the runs whose work is now done."""
+
+    def clear_up(crashed: FlowRun) -> None:
+        with get_client(sync_client=True) as client:
+            clear_up_after(client, crashed.id)
+
+    for crash in crashes:
+        if not (crashed := crash.run) or crashed.id == current_run().id:
+            continue
+        if crash.is_of_the_daily_run:
+            events.emit_taken_over(crashed, crashed.run_count, str(flow_run.flow_name))
+        if crashed.state and crashed.state.is_crashed():
+            outbox.put(crashed.id, "the crashed run's artifacts", partial(clear_up, crashed))
 
 
 def announce_outcomes(announcer: Announcer | None, run: Run) -> None:
     if announcer:
         run.listen(partial(_announce, announcer, is_on_call(run.project.settings, run.target)))
-        run.mend_listeners.append(lambda mend: _announce_success(announcer, run.project, mend.outcome, mend.run_date))
 
 
 def _announce(announcer: Announcer, on_call: bool, day: Day, change: Activity | Outcome) -> None:
@@ -137,12 +160,23 @@ def _announce(announcer: Announcer, on_call: bool, day: Day, change: Activity | 
             announcer.delivery.tell(cause.alert)
     else:
         if change.status == Status.WAIVED or change.has_warnings:
-            announcer.delivery.tell(messages.caution(project, change, run_date))
-        _announce_success(announcer, project, change, run_date)
+            announcer.delivery.tell(messages.caution(project, change, run_date, day.run.request))
+        if not day.run.request.has_many_dates:
+            _announce_success(announcer, project, change, run_date)
+
+
+def _announce_other_dates(announcer: Announcer, run: Run) -> None:
+    """A night's past dates and a backfill's count too, but only once no later date can fail any more."""
+    outcomes = [(each.run_date, each.outcome) for each in run.mends]
+    if run.request.has_many_dates:
+        outcomes += [(day.run_date, each) for day in run.days for each in day.progress.snapshot().outcomes.values()]
+    for run_date, outcome in sorted(outcomes, key=lambda each: each[0], reverse=True):
+        failures = run.failures.get(outcome.id, {})
+        if not any(day > run_date and failure.is_root_cause for day, failure in failures.items()):
+            _announce_success(announcer, run.project, outcome, run_date)
 
 
 def _announce_success(announcer: Announcer, project: Project, outcome: Outcome, run_date: date) -> None:
-    """A past date counts too: a weekly mart that a later night has mended is in trouble no more."""
     if outcome.status in (Status.SUCCEEDED, Status.WAIVED) or outcome.saved:
         how = f"{'was waived' if outcome.status == Status.WAIVED else 'succeeded'} for {run_date}"
         announcer.mended(FAILURE, outcome.id, Mend(run_date, time.time(), messages.resolved(project, outcome.id, how)))

@@ -40,7 +40,7 @@ def refuse_other_projects(
     for each in automations:
         if not (signed := _SIGNATURE.search(each["description"] or "")):
             continue
-        has_our_name = each["name"] in (names.slack, names.paging, names.heartbeat, names.sla)
+        has_our_name = each["name"] in (names.slack, names.paging, names.heartbeat, names.resume)
         if has_our_name and signed["project"] != ours:
             raise CannotStartError(
                 f"the automation {each['name']} and its blocks belong to another project: {signed['project']}. Nothing "

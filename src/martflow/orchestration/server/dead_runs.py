@@ -57,20 +57,15 @@ def _end(note: Path, api_url: str | None) -> bool:
     from prefect.client.orchestration import SyncPrefectClient, get_client
     from prefect.exceptions import ObjectNotFound
 
+    from martflow.orchestration.remains import clear_up_after, end_tasks_of
+
     with SyncPrefectClient(api_url) if api_url else get_client(sync_client=True) as client:
         try:
             state = client.read_flow_run(UUID(note.stem)).state
         except ObjectNotFound:
             return False
-        unfinished = {
-            "flow_runs": {"id": {"any_": [note.stem]}},
-            "task_runs": {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}},
-        }
-        lost = {"type": "CRASHED", "message": "Prefect never heard how it ended. `martflow history` says."}
-        for task in client.request("POST", "/task_runs/filter", json=unfinished).json():
-            path = {"id": task["id"]}
-            client.request("POST", "/task_runs/{id}/set_state", path_params=path, json={"state": lost, "force": True})
         noted_state = json.loads(note.read_text(encoding="utf-8"))
+        (clear_up_after if noted_state == _DIED else end_tasks_of)(client, note.stem)
         if not (state and state.is_final()) or (state.is_crashed() and noted_state != _DIED):
             body = {"state": noted_state, "force": True}
             client.request("POST", "/flow_runs/{id}/set_state", path_params={"id": note.stem}, json=body)
