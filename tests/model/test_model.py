@@ -10,10 +10,9 @@ from tests.model.world import World
 
 SEEDS = [
     ("duckdb", 1),
-    *(pytest.param("duckdb", seed, marks=pytest.mark.slow) for seed in (0, *range(2, 20))),
-    pytest.param("bigquery", 2, marks=pytest.mark.slow),
-    *(pytest.param("bigquery", seed, marks=pytest.mark.long) for seed in range(2)),
-    *(pytest.param("duckdb", seed, marks=pytest.mark.long) for seed in (*range(20, 100), 253, 292, 306, 331, 360)),
+    *(pytest.param("duckdb", seed, marks=pytest.mark.slow) for seed in (0, *range(2, 25), 424, 499)),
+    *(pytest.param("bigquery", seed, marks=pytest.mark.slow) for seed in range(3)),
+    *(pytest.param("duckdb", seed, marks=pytest.mark.long) for seed in (*range(25, 100), 253, 292, 306, 331, 360, 431)),
 ]
 LOADS = [World.correct, World.remove_rows, World.load_twice, World.load_the_same, World.expire, World.change_the_lookup]
 EDITS = [World.edit, World.edit, World.revert, World.revert, World.restate, World.change_mode]

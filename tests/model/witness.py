@@ -348,7 +348,10 @@ class WriteCheck:
             return True
         if is_named and self.mart.restate == "never":  # With no digests, a resumed run goes by the times of writes.
             return any(witness.written_at[read.input] > old.at for read in old.reading.reads)
-        return any(witness.has_moved(old, read) for read in (old.reading.reads if is_named else old.reads("dated")))
+        # A lookup has one digest, also where the SQL gives its days a start.
+        lookups = [read._replace(first=date.min) for read in old.reads("lookup") if read.last == date.max]
+        reads = [*old.reading.reads, *lookups] if is_named else old.reads("dated")
+        return any(witness.has_moved(old, read) for read in reads)
 
     @property
     def _builds_what_it_names(self):

@@ -265,6 +265,11 @@ def test_a_view_on_a_cycle_is_not_seen_through(memory):
     [
         (select("day <= @run_date", "raw.t"), "s.day = @run_date", ["raw.t lookup via b", "raw.s by day 0..0"]),
         (select("day <= @run_date", "raw.t"), "s.day <= @run_date", ["raw.t lookup via b", "raw.s by day ..0"]),
+        (
+            select("day <= @run_date", "raw.t"),
+            "s.day = @run_date AND b.day <= @run_date",
+            ["raw.t by day ..0 via b", "raw.s by day 0..0"],
+        ),
         (select("day <= @run_date", "raw.t"), "TRUE", ["raw.t by day ..0 via b", "raw.s lookup"]),
         (select(WEEK, "raw.t"), "s.day = @run_date", ["raw.t by day -6..0 via b", "raw.s by day 0..0"]),
         (select("day <= @run_date", "marts.p"), "s.day = @run_date", ["p by receipts ..0 via b", "raw.s by day 0..0"]),

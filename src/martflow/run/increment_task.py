@@ -302,12 +302,12 @@ class IncrementTask:
         before, mark = judge.receipts.get(partition), ""
         if before and (before.lineage or not task.run.warehouse.placement.sandbox):  # A clone's are production's.
             task.guard_newer_files(before.definition, before.loaded_at)
-        if before and before.rows != 0 and not task.mart.mode.is_partitioned:
-            if before.definition not in ("", definition):
+        if before and not task.mart.mode.is_partitioned:
+            if before.rows != 0 and before.definition not in ("", definition):
                 mark = Mark.REDEFINED
-            elif any(change is Change.REWRITTEN for *_, change in judge.compare(partition, before)):
+            elif before.rows != 0 and any(each[-1] is Change.REWRITTEN for each in judge.compare(partition, before)):
                 mark = Mark.REWRITTEN
-            elif before.mark in (Mark.REDEFINED, Mark.REWRITTEN):
+            elif before.mark in (Mark.REDEFINED, Mark.REWRITTEN):  # Its old keys stay, even if it now gives no rows.
                 mark = before.mark
         details = {"loaded_at": task.run.loaded_at, "lineage": task.run.stored.lineage(task.node)}
         return judge.receipt(partition, day, version)._replace(definition=definition, mark=mark, **details)  # type: ignore[arg-type]

@@ -46,6 +46,8 @@ class Read(NamedTuple):
     """The views and tables on the way to the input."""
     compared: Columns = None
     """For a read that is not dated: the columns by which @run_date picks its rows all the same."""
+    is_joined: bool = False
+    """A table on the way is read with no bound, so it dates none of its reader's rows."""
 
     @property
     def is_bounded(self) -> bool:
@@ -87,14 +89,9 @@ class Reads:
         mart = self._project.marts[node]
         reads = self._follow(node, wanted, None, run_date)
         reads = [self._with_settings(node, each) for each in reads if each.input != node or mart.mode.is_partitioned]
-        if any(each.how is How.DATED and not self._is_table_of_the_night(each) for each in reads):
-            reads = [_as_lookup(each) if self._is_table_of_the_night(each) else each for each in reads]
+        if any(each.how is How.DATED and not _is_table_of_the_night(each) for each in reads):
+            reads = [_as_lookup(each) if _is_table_of_the_night(each) else each for each in reads]
         return list(dict.fromkeys(reads))
-
-    def _is_table_of_the_night(self, read: Read) -> bool:
-        """A table such as "the prices in force on @run_date" dates none of its reader's rows."""
-        is_behind_a_table = any(map(self.inputs.is_seen_through, read.via))
-        return is_behind_a_table and read.watch is not None and read.span.first == -math.inf
 
     def _follow(self, reader: str, wanted: Bounds, columns: Columns, run_date: date | None) -> list[Read]:
         reads = []
@@ -119,7 +116,8 @@ class Reads:
         is_by_date = any(each.how is How.DATED for each in behind)
         if (itself.how is How.DATED and not is_followed) or (itself.how is How.UNWATCHED and not is_by_date):
             return [itself]
-        return [each._replace(via=(use.input, *each.via)) for each in behind]
+        is_joined = not use.bounds and self.inputs.is_seen_through(use.input)
+        return [each._replace(via=(use.input, *each.via), is_joined=each.is_joined or is_joined) for each in behind]
 
     def _picks_a_label(self, use: Use, behind: Sequence[Read]) -> bool:
         """A table whose rows are dated by @run_date itself holds one day, so it cannot stand for any other."""
@@ -260,6 +258,11 @@ def _first_day(mart: Mart, look_back_days: int, proved: Span) -> float:
 
 def _queries(node: str, reads: Sequence[Read]) -> list[str]:
     return list(dict.fromkeys([node, *(each for read in reads for each in read.via)]))
+
+
+def _is_table_of_the_night(read: Read) -> bool:
+    """Such as "the prices in force on @run_date"."""
+    return read.is_joined and read.watch is not None and read.span.first == -math.inf
 
 
 def _as_lookup(read: Read) -> Read:
