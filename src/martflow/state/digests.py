@@ -113,8 +113,9 @@ class Days:
     """Where a look has only counted: the version of the earlier look whose hashes it has kept."""
 
     def digest(self, first: int, last: int) -> Digest:
-        start, end = self._slice(first, last)
-        rows, hashes, unhashed = self._sums
+        days, rows, hashes, unhashed = self._sums
+        start = bisect_left(days, first if first > self.oldest else self.oldest)  # As `_slice`, for millions of calls.
+        end = bisect_right(days, last, start)
         return rows[end] - rows[start], (hashes[end] - hashes[start]) % HASHES, unhashed[end] - unhashed[start]
 
     def rows(self, first: int, last: int) -> int:
@@ -162,10 +163,11 @@ class Days:
         return ByDay.of(self.by_day)
 
     @cached_property
-    def _sums(self) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
-        rows, hashes = self._columns.rows, self._columns.hashes
+    def _sums(self) -> tuple[Sequence[int], ...]:
+        """The days, and the running total of each part of a digest."""
+        days, rows, hashes = self._columns.days, self._columns.rows, self._columns.hashes
         unhashed = [count if hashed == _UNHASHED else 0 for count, hashed in zip(rows, hashes, strict=True)]
-        return _running(rows), _running(0 if each == _UNHASHED else each for each in hashes), _running(unhashed)
+        return days, _running(rows), _running([0 if each == _UNHASHED else each for each in hashes]), _running(unhashed)
 
 
 def _running(values: Iterable[int]) -> Sequence[int]:

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 
 from martflow.modes.grain import DAYS
 from martflow.state.digests import HASHES, NEVER, NO_DAY, ByDay, Change, Days
@@ -29,7 +29,7 @@ class Judge:
         self._has_one_owner = self.mart.settings.partition_window == (0, 0) and self.mart.mode.grain is DAYS
         self.unsettled, self.on_older_sql = list[int](), list[int]()
         """As in `MartState`. They grow as `verdicts` are made, since a mart may depend on its own earlier dates."""
-        self._settled: dict[tuple[str, str], Days | None] = {}
+        self._settled = cache(lambda name, key: judge._settled_days(judge.renamed.get(name, name), key))
         self._own = MartState(unsettled=self.unsettled, on_older_sql=self.on_older_sql)
 
     @cached_property
@@ -133,9 +133,7 @@ class Judge:
         if receipt.mark or receipt.definition != self._definition or receipt.reads is None:
             return False
         for name, key, first, last, oldest, rows, hashed, unhashed in receipt.reads:
-            if (name, key) not in self._settled:
-                self._settled[name, key] = self._settled_days(self.renamed.get(name, name), key)
-            days = self._settled[name, key]
+            days = self._settled(name, key)
             if days is None or NO_DAY < oldest < days.oldest or days.digest(first, last) != (rows, hashed, unhashed):
                 return False
         return True

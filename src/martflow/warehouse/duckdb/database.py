@@ -26,6 +26,8 @@ from martflow.warehouse.stop import Stop
 Cursor = duckdb.DuckDBPyConnection
 WAREHOUSES_FOLDER = "warehouses"
 _NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
+# Most marts and ledgers are small, and each takes whole blocks on disk and in memory. A file keeps the size that it began with.
+_SMALL_BLOCKS = " (BLOCK_SIZE 65536)"
 _WITHOUT_VALUES = (
     *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException),
     *(duckdb.TransactionException, duckdb.OutOfMemoryException, duckdb.IOException),
@@ -171,7 +173,9 @@ class Database:
         return _file_of(self._folder, project)
 
     def _attach(self, project: str) -> None:
-        entries = _attach(self._connection, self._folder, project)
+        entries = _attach(
+            self._connection, self._folder, project, "" if self._file(project).exists() else _SMALL_BLOCKS
+        )
         self._attached.add(project)
         for entry in entries:
             self._datasets.setdefault((project, entry.name.dataset.lower()), {})[entry.name.table.lower()] = entry
