@@ -6,7 +6,7 @@ name: shop
 # pull:
 #   - prefect.deployments.steps.git_clone:
 #       repository: https://github.com/YOUR-ORG/YOUR-MARTS.git
-#       access_token: "{{ prefect.blocks.secret.github-token }}"
+#       access_token: "{{ prefect.blocks.secret.martflow-repository-token }}"
 
 definitions:
   # A deployment names its target, so that it never succeeds on a throwaway DuckDB by accident.
@@ -58,7 +58,7 @@ deployments:
     work_pool: *work_pool
     concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
     schedules:
-      # Just after the shop's 07:00 deadline, and every 6 hours for the dead man's switch. `martflow doctor` prints the
+      # Just after a deadline at 07:00, and every 6 hours for the dead man's switch. `martflow doctor` prints the
       # cron for your own deadlines. Where runs cost nothing, "2,17,32,47 * * * *" covers them all.
       - cron: "2 1,7,13,19 * * *"
         timezone: Asia/Tokyo

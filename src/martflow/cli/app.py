@@ -13,7 +13,7 @@ from martflow.cli.process import as_a_process
 
 _COMMANDS = {
     "Writing marts": {
-        "init": "Start a project: a small shop that runs as it is.",
+        "init": "Start a project that is ready to deploy: a small shop, or with --empty one mart.",
         "run": "Build the marts, each as soon as its own parents are done.",
         "query": "Run a BigQuery SELECT on the target.",
         "graph": "Show which mart reads what, and every mistake in the files.",

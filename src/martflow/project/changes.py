@@ -159,6 +159,22 @@ def git_commit(root: Path) -> str | None:
     return None
 
 
+def head_of(clone: Path) -> str | None:
+    return _ask_a_clone(clone, "rev-parse", "--verify", "--quiet", "HEAD")
+
+
+def origin_of(clone: Path) -> str | None:
+    return _ask_a_clone(clone, "config", "--get", "remote.origin.url")
+
+
+def _ask_a_clone(clone: Path, *arguments: str) -> str | None:
+    """None for any other folder, even one within a clone."""
+    with suppress(CannotStartError):
+        if (clone / ".git").exists():
+            return (_git(clone, *arguments) or "").strip() or None
+    return None
+
+
 def _base(root: Path, ref: str) -> str:
     """A commit's id. Only that goes on to other commands, so no ref is ever read as an option."""
     selector = f"{CHANGED_PREFIX}{ref}"

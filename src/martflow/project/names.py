@@ -53,6 +53,10 @@ class Names:
         return self.of("dead-mans-switch")
 
     @property
+    def repository_token(self) -> str:
+        return self.of("repository-token")
+
+    @property
     def paging(self) -> str:
         return self.of("paging")
 

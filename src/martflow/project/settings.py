@@ -27,6 +27,7 @@ _FOR_BIGQUERY = {
     "allow_filtered",
     "allow_masked",
 }
+_IMAGE = r"[a-z0-9][a-z0-9.:-]*(/[a-z0-9][a-z0-9._-]*)+"
 _KMS_KEY = r"projects/[\w.:-]+/locations/[\w-]+/keyRings/[\w-]+/cryptoKeys/[\w-]+"
 
 
@@ -39,7 +40,7 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _known_timezone(name: str) -> str:
+def known_timezone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -114,11 +115,12 @@ class Settings(Model):
     name: Annotated[str, _matching(NAME_PATTERN, "a name. Use at most 40 of a-z, digits and inner hyphens")] | None = (
         None
     )
+    image: Annotated[str, _matching(_IMAGE, "an image's name without a tag, such as HOST/PATH")] | None = None
     dataset: Dataset = "marts"
     record_dataset: Dataset = "martflow"
     staging_dataset: Dataset = "martflow_staging"
     maximum_bytes_billed: Bytes | None = None
-    timezone: Annotated[str, AfterValidator(_known_timezone)] = "UTC"
+    timezone: Annotated[str, AfterValidator(known_timezone)] = "UTC"
     run_date_offset: Annotated[StrictInt, Field(ge=-3660, le=3660)] = 0
     concurrency: _Concurrency = 8
     probes_per_minute: Annotated[StrictInt, Field(ge=1)] = 120
