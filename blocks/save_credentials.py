@@ -1,4 +1,4 @@
-"""Saves the GcpCredentials block, from the key that MARTFLOW_GCP_KEY_FILE names."""
+"""Saves the GcpCredentials block, from the key that MARTFLOW_GCP_KEY_FILE names, and MARTFLOW_REPOSITORY_TOKEN."""
 
 import sys
 

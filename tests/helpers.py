@@ -12,6 +12,8 @@ from pathlib import Path
 
 import duckdb
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from prefect.client.base import PrefectHttpxSyncClient
 from typer.testing import CliRunner
 
@@ -52,6 +54,12 @@ def bigquery_target(endpoint):
     """Settings that make BigQuery the default target. They must come last."""
     text = 'target = "prod"\n[tool.martflow.targets.prod]\nwarehouse = "bigquery"\n'
     return text + (f'endpoint = "{endpoint}"' if endpoint else "")
+
+
+def service_account_key(token_uri="http://127.0.0.1"):
+    key = rsa.generate_private_key(65537, 2048).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    account = {"type": "service_account", "client_email": "m@example.com", "project_id": "p"}
+    return json.dumps(account | {"token_uri": token_uri, "private_key": key.decode()})
 
 
 def short(node):

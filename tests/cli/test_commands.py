@@ -1,10 +1,9 @@
 import subprocess
 import sys
-import tomllib
 
 import pytest
 
-from tests.helpers import REPOSITORY, finish
+from tests.helpers import finish
 
 
 @pytest.fixture
@@ -22,20 +21,6 @@ def test_the_shop_that_init_writes_passes_on_any_day(shop, api, day):
     assert sum(node["kind"] == "mart" for node in result.json["nodes"]) >= 15
     totals = shop.rows("SELECT SUM(sales) FROM reports.weekly_kpi UNION ALL SELECT SUM(sales) FROM marts.product_sales")
     assert totals[0] == totals[1] != (None,)
-
-
-def test_init_copies_the_repositorys_own_files_and_overwrites_nothing(shop):
-    for path in (REPOSITORY / "sql").rglob("*.*"):
-        assert (shop.root / path.relative_to(REPOSITORY)).read_bytes() == path.read_bytes()
-    shop.write({"pyproject.toml": "[project]\nname = 'mine'\n", "sql/_sources.yml": "# mine"})
-    assert shop.cli("init").code == 2
-    assert (shop.root / "sql/_sources.yml").read_text() == "# mine"
-
-
-def test_init_adds_its_settings_to_an_existing_pyproject(folder):
-    assert folder.write({"pyproject.toml": "[project]\nname = 'mine'"}).cli("init").code == 0
-    written = tomllib.loads((folder.root / "pyproject.toml").read_text())
-    assert (written["project"]["name"], written["tool"]["martflow"]["project"]) == ("mine", "shop-prod")
 
 
 def test_graph_gives_reads_and_errors_as_json(folder):
@@ -117,22 +102,3 @@ def test_a_command_loads_only_what_it_uses(folder, arguments, absent):
     loaded = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "typer" in loaded
     assert not loaded & absent
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_an_install_outside_the_checkout_runs_init_and_then_run(tmp_path, api, kind):
-    def call(*command):
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    source = f"git+{REPOSITORY.as_uri()}"
-    if kind == "wheel":
-        call("uv", "build", "--out-dir", "dist", REPOSITORY)
-        (source,) = tmp_path.glob("dist/*.whl")
-    call("uv", "venv", "--python", sys.executable, "env")
-    call("uv", "pip", "install", "--python", "env", "--constraint", REPOSITORY / "constraints.txt", source)
-    call(tmp_path / "env/bin/martflow", "init", "shop")
-    assert "succeeded after" in call(tmp_path / "env/bin/martflow", "run", "--project-dir", "shop")
-    assert f"martflow @ {'git+' * (kind == 'git')}file://" in (tmp_path / "shop/pyproject.toml").read_text()

@@ -96,6 +96,7 @@ def site(redirected_server, folder, monkeypatch):
     url, receiver = redirected_server
     receiver.requests.clear()
     receiver.replies.clear()
+    monkeypatch.setattr(trial_alerts, "TIME_TO_RING", 0)
     EventsWorker.drain_all()  # It stays with the server that it first sent to.
     with temporary_settings({PREFECT_API_URL: url}):
         made = Workspace(folder, monkeypatch)
@@ -178,7 +179,7 @@ def test_through_a_webhook_the_json_is_exact_and_has_a_dedup_key(site, route):
 
 
 def trials(site):
-    return {name.split()[-1]: each for name, each in site.doctor(send_alerts=True).items() if "test alert" in name}
+    return {name.split()[-1]: each for name, each in site.doctor(send_alerts=True).items() if name.startswith("test ")}
 
 
 @pytest.mark.parametrize("route", ["server", "cloud", "cloud, other addresses"])
@@ -190,9 +191,14 @@ def test_doctor_sends_a_test_through_all_four_automations_and_leaves_nothing(sit
     else:
         with as_cloud():
             found = trials(site)
+    incident, (page, *later) = found.pop("incident"), site.receiver.bodies(pager)
     assert [each.status for each in found.values()] == ["passed"] * 4, found
-    assert [len(site.receiver.bodies(path)) for path in (slack, pager)] == [2, 1]
-    assert all("This is a TEST" in json.dumps(each.body) for each in site.receiver.requests)
+    assert ["This is a TEST" in json.dumps(each) for each in (page, *site.receiver.bodies(slack))] == [True] * 3
+    if route == "cloud":
+        assert (incident.status, later) == ("skipped", [])
+    else:
+        assert incident.status == "passed"
+        assert [(each["event_action"], each["dedup_key"]) for each in later] == [("resolve", page["dedup_key"])]
     assert (request("POST", "/flow_runs/filter", {}), site.automations()) == before
     assert request("POST", "/events/filter", {"filter": {"event": {"prefix": [events.DEADLINE]}}})["total"] == 0
 

@@ -5,18 +5,26 @@ import shlex
 import socket
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
+from prefect.blocks.system import Secret
+from prefect.client.schemas.objects import FlowRun
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
+from martflow.orchestration import revisions
 from martflow.orchestration.deploy.doctor import check_prefect
+from martflow.project.pin import Pin, installed
+from martflow.project.template import Answers, Pool, write_project
 from martflow.warehouse.stop import Stop, StoppedError
+from tests.helpers import eventually
 from tests.loopback import Loopback
-from tests.orchestration.workspace import SETTINGS, as_cloud, cron, request
+from tests.orchestration.workspace import SETTINGS, SLACK, as_cloud, cron, request
 
 pytestmark = pytest.mark.slow
 
 DAILY, WATCHDOG = "build-marts/daily", "watchdog/watchdog"
+TOKEN = "{{ prefect.blocks.secret.martflow-repository-token }}"
 GIT = [{"prefect.deployments.steps.git_clone": {"repository": "https://example.com/marts.git"}}]
 
 
@@ -43,6 +51,7 @@ def test_a_healthy_workspace_passes_and_is_left_as_it_was(healthy, receiver):
 
     before, found = everything(), healthy.doctor()
     assert {name for name, each in found.items() if each.status != "passed"} == {
+        "martflow here",
         "block martflow-pager",
         "block martflow-dead-mans-switch",
         "automation martflow-paging",
@@ -182,6 +191,97 @@ def test_a_run_must_outlive_the_wait_for_its_sources(workspace, wait, expected):
     workspace.folder.write({"sql/_sources.yml": f"raw.orders: {{wait: {wait}}}"})
     workspace.pool("cloud-run-v2:push", timeout=600).deploy("daily", pull_steps=GIT)
     assert expected in workspace.failures()["jobs on martflow"]
+
+
+def test_setup_saves_the_token_that_the_pull_step_names(workspace):
+    workspace.folder.write({"prefect.yaml": TOKEN})
+    steps = [{"prefect.deployments.steps.git_clone": {"repository": "https://example.com/m", "access_token": TOKEN}}]
+    assert "Set MARTFLOW_REPOSITORY_TOKEN" in workspace.pool().deploy(pull_steps=steps).failures()["jobs on martflow"]
+    assert workspace.set_up()[0].action == "left out"
+    changes = workspace.set_up(REPOSITORY_TOKEN="s3cret\n")
+    assert Secret.load("martflow-repository-token").get() == "s3cret"
+    assert "s3cret" not in str(changes)
+    assert "jobs on martflow" not in workspace.failures()
+
+
+def pinning(workspace, source, settings=""):
+    workspace.folder.settings(f'{settings}\n{SETTINGS}\n[project]\ndependencies = ["martflow {source}"]')
+    return workspace
+
+
+def ran(workspace, monkeypatch, version, worker="one"):
+    """A run of the watchdog starts on a machine that has this version."""
+    run = request("POST", f"/deployments/{workspace.ids['watchdog']}/create_flow_run", {})
+    request("POST", f"/flow_runs/{run['id']}/set_state", {"state": {"type": "RUNNING"}, "force": True})
+    run = FlowRun.model_validate(run | {"parameters": {"project_dir": str(workspace.folder.root)}})
+    with monkeypatch.context() as patch:
+        patch.setenv("PREFECT__WORKER_NAME", worker)
+        patch.setattr(revisions, "installed", lambda: Pin(f"=={version}"))
+        revisions.report_revision(None, run, None)
+    eventually(lambda: revisions.reports_of([run]))
+    return workspace.doctor()["martflow on martflow"]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"), [("==0.0.1", "the project pins 0.0.1"), (">=0.1", "no commit or version")]
+)
+def test_this_machine_must_have_the_pinned_martflow(workspace, source, expected):
+    message = pinning(workspace, source).failures()["martflow here"]
+    assert expected in message
+    pasted = re.search(r'"martflow (.*)"', message)[1]
+    assert pinning(workspace, pasted).doctor()["martflow here"].status == "passed"
+
+
+def test_each_worker_that_is_online_must_have_the_pinned_martflow(workspace, monkeypatch):
+    pinning(workspace, "==2").pool().worker().deploy()
+    assert ran(workspace, monkeypatch, "1", worker="gone").status == "skipped"
+    assert "The worker one ran 1, and the project pins 2." in ran(workspace, monkeypatch, "1").message
+    assert ran(workspace, monkeypatch, "2").status == "passed"
+    assert "martflow on martflow" in pinning(workspace, "==3").failures()
+
+
+def test_the_image_must_hold_the_pinned_martflow(workspace, monkeypatch):
+    image = 'image = "example.com/marts"'
+    pinning(workspace, "==2", image).pool("cloud-run-v2:push", image="x").deploy(
+        job_variables={"image": "example.com/marts:2"}
+    )
+    assert "Its last job ran 1" in ran(workspace, monkeypatch, "1").message
+    assert ran(workspace, monkeypatch, "2").status == "passed"
+    assert (
+        "does not run the image example.com/marts:3"
+        in pinning(workspace, "==3", image).failures()["martflow on martflow"]
+    )
+    workspace.deploy(job_variables={"image": "example.com/marts:3"})
+    assert workspace.doctor()["martflow on martflow"].status == "skipped"
+
+
+def test_a_run_that_does_not_name_its_martflow_has_an_earlier_one(workspace, monkeypatch):
+    monkeypatch.setattr("martflow.orchestration.deploy.doctor.revisions._TIME_TO_REPORT", timedelta())
+    pinning(workspace, "==2").pool().worker().deploy()
+    run = request("POST", f"/deployments/{workspace.ids['watchdog']}/create_flow_run", {})
+    for state in ("RUNNING", "COMPLETED"):
+        request("POST", f"/flow_runs/{run['id']}/set_state", {"state": {"type": state}, "force": True})
+    assert "too old to name itself" in workspace.failures()["martflow on martflow"]
+
+
+@pytest.mark.parametrize(
+    ("pool", "kind", "defaults"),
+    [
+        (Pool.CLOUD_RUN, "cloud-run-v2:push", {"image": "prefect", "memory": "512Mi", "timeout": 600}),
+        (Pool.MANAGED, "prefect:managed", {"pip_packages": []}),
+    ],
+)
+def test_what_init_writes_for_a_cloud_pool_deploys_the_pinned_martflow(workspace, tmp_path, pool, kind, defaults):
+    root = workspace.folder.root = tmp_path / "sales"
+    write_project(root, Answers(repository="https://example.com/sales.git", pool=pool), empty=True)
+    file = root / "pyproject.toml"
+    file.write_text(file.read_text().replace(installed().source, "@ git+https://example.com/martflow@0123456"))
+    workspace.pool(kind, **defaults).set_up(SLACK_URL=SLACK, REPOSITORY_TOKEN="s3cret")
+    paste("prefect deploy --all", root)
+    assert list(workspace.failures()) == ["martflow here"]
+    assert "s3cret" not in str(request("POST", "/deployments/filter", {}))
+    file.write_text(file.read_text().replace("@0123456", "@abcdef0"))
+    assert "abcdef0" in workspace.failures()["martflow on martflow"]
 
 
 def test_setup_mends_automations_that_are_doubled_out_of_date_or_left_over(healthy):

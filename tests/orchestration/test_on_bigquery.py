@@ -16,6 +16,7 @@ from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
 from tests.helpers import DAY, Folder, bigquery_target, eventually, finish
 from tests.loopback import Loopback
+from tests.strict.owner import Owner
 from tests.warehouse.fake_bigquery import FakeBigQuery
 
 
@@ -28,15 +29,9 @@ def client(stand_in):
 def test_the_shop_gives_the_same_rows_on_both_warehouses(folder, api, stand_in, client):
     (folder.root / "pyproject.toml").unlink()
     folder.cli("init")
-    ours = [
-        f"{client.project}.{name}" for name in ("staging", "marts", "reports", "udf", "martflow", "martflow_staging")
-    ]
     folder.settings(
         'timezone = "Asia/Tokyo"\n' + bigquery_target(stand_in.url) + '\nbilling_project = "who-pays"', client.project
     )
-    stand_in.access.narrow("who-pays", [f"{client.project}.{name}" for name in ("raw", "analytics", "ops")], ours)
-    for name in ours:
-        client.create_dataset(name)
     with folder.warehouse("local") as local:
         for file in folder.root.glob("data/*/*"):
             if not file.name.endswith(".schema.json"):
@@ -46,6 +41,7 @@ def test_the_shop_gives_the_same_rows_on_both_warehouses(folder, api, stand_in, 
                 config = bigquery.LoadJobConfig(schema=schema_of(local.describe(table, Stop()).fields))
                 client.load_table_from_json(rows, str(table), job_config=config).result()
 
+    Owner(stand_in).paste(folder.cli("iam", "--json").json["commands"])
     checked = folder.cli("check", "--json")
     assert (checked.json["errors"], any("COUNTIF(" in sql for sql in stand_in.dry_runs)) == ([], True)
     assert stand_in.statements == []

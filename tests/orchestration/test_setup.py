@@ -1,18 +1,14 @@
 """What `martflow setup` refuses, and how it keeps projects apart. test_deployed.py has what it saves."""
 
-import json
-
 import pytest
-from cryptography.hazmat.primitives.asymmetric import rsa
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from martflow.orchestration.alerting.delivery import read_routes
-from martflow.orchestration.deploy.setup import KEY_FILE, PAGER_KEY, PAGER_URL, PARTS, SLACK_URL
+from martflow.orchestration.deploy.setup import KEY_FILE, PAGER_KEY, PAGER_URL, PARTS, REPOSITORY_TOKEN, SLACK_URL
 from martflow.problems import CannotStartError
 from martflow.project.names import Names
 from martflow.project.settings import load_settings
 from martflow.project.template import write_project
-from tests.helpers import Folder, bigquery_target
+from tests.helpers import Folder, bigquery_target, service_account_key
 from tests.orchestration.workspace import SETTINGS, SLACK, Workspace, request
 
 
@@ -22,6 +18,7 @@ from tests.orchestration.workspace import SETTINGS, SLACK, Workspace, request
         (SLACK_URL, "'http://127.0.0.1/s3cret'", "is not a URL"),
         (PAGER_KEY, "…", "is not a key"),
         (PAGER_KEY, '"s3cret"', "is not a key"),
+        (REPOSITORY_TOKEN, '"s3cret"', "is not a key"),
         (PAGER_URL, "http://127.0.0.1/s3cret", f"Set {PAGER_KEY} too"),
         (KEY_FILE, "empty.json", "names no readable service account key"),
     ],
@@ -80,14 +77,7 @@ def test_another_projects_key_is_shared_but_not_replaced(workspace, tmp_path, mo
     target = bigquery_target("http://127.0.0.1:9050") + '\ncredentials_block = "martflow-key"'
     one, other = (project(tmp_path, monkeypatch, name, f'name = "{name}"\n{target}') for name in ("one", "other"))
     for name in ("one", "other"):
-        key = rsa.generate_private_key(65537, 2048).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-        info = {
-            "client_email": "m@example.com",
-            "token_uri": "http://127.0.0.1",
-            "private_key": key.decode(),
-            "project_id": "p",
-        }
-        (tmp_path / f"{name}.json").write_text(json.dumps(info))
+        (tmp_path / f"{name}.json").write_text(service_account_key())
     assert [each.set_up(KEY_FILE=str(tmp_path / "one.json"))[0].action for each in (one, other)] == [
         "create",
         "unchanged",

@@ -13,7 +13,7 @@ from martflow.warehouse.bigquery.partitions import query_partitions
 from martflow.warehouse.stop import Stop
 from tests.alerts.pubsub_server import small_server
 from tests.helpers import bigquery_target
-from tests.strict.access import documented
+from tests.strict.access import FOR_A_NIGHT
 
 OURS = ["shop-prod.marts", "shop-prod.martflow", "shop-prod.martflow_staging"]
 
@@ -69,8 +69,7 @@ def test_it_builds_every_mode_and_leaves_nothing_behind(folder, stand_in, admin,
 
 @pytest.mark.usefixtures("one_case")
 def test_each_permission_that_is_withheld_is_named_with_its_grant(folder, stand_in, admin):
-    documented_ones = documented("the marts' datasets") | documented("the billing project")
-    for permission in documented_ones:
+    for permission in FOR_A_NIGHT:
         stand_in.access.withheld = {permission}
         named = [
             message

@@ -1,4 +1,4 @@
-"""Who may do what. The roles are those that docs/deploy.md tells users to grant."""
+"""Who may do what."""
 
 import re
 
@@ -10,48 +10,52 @@ _EDITOR = _VIEWER | {"datasets.create", "tables.create", "tables.delete", "table
 _EDITOR |= {"routines.create", "routines.update", "routines.delete"}
 _OWNER = _EDITOR | {"datasets.delete", "datasets.update", "tables.setIamPolicy", "tables.setCategory"}
 _OWNER |= {f"rowAccessPolicies.{each}" for each in ("list", "create", "update", "delete", "setIamPolicy")}
-# The permissions of each role that bear on datasets, tables and jobs, from docs/access-control.
+# The permissions of each role that bear on datasets, tables, jobs and policy tags, from docs/access-control.
 ROLES = {
-    "jobUser": {"jobs.create"},
-    "dataViewer": _VIEWER,
-    "dataEditor": _EDITOR,
-    "dataOwner": _OWNER,
+    "bigquery.jobUser": {"jobs.create"},
+    "bigquery.dataViewer": _VIEWER,
+    "bigquery.dataEditor": _EDITOR,
+    "bigquery.dataOwner": _OWNER,
+    "datacatalog.viewer": {"taxonomies.get"},
+    "datacatalog.categoryFineGrainedReader": {"categories.fineGrainedGet"},
+    "artifactregistry.writer": set(),
 }
+FOR_A_NIGHT = ROLES["bigquery.jobUser"] | _EDITOR
 
 
-def documented(on, page="deploy"):
+def _for_a_sandbox(on):
     """The permissions that the manual's table of roles grants on the resources that it describes with these words."""
-    rows = re.findall(r"\| `roles/bigquery\.(\w+)` \| (.*) \|", (REPOSITORY / f"docs/{page}.md").read_text("utf-8"))
+    rows = re.findall(r"\| `roles/(bigquery\.\w+)` \| (.*) \|", (REPOSITORY / "docs/sandboxes.md").read_text("utf-8"))
     (role,) = (role for role, where in rows if where.startswith(on))
     return ROLES[role]
 
 
 class Access:
-    """By default the documented roles are held on every project. A dataset's creator owns it on BigQuery, but users may
-    create them first, so here a creator gains only the right to delete it.
+    """By default a night's roles are held on every project, and every policy tag may be set and read. A dataset's creator
+    owns it on BigQuery, but users may create them first, so here a creator gains only the right to delete it.
     """
 
     def __init__(self):
-        self.grants = {"*": documented("the billing project") | documented("the marts' datasets")}
+        self.grants = {"*": FOR_A_NIGHT | {"taxonomies.get", "categories.fineGrainedGet"}}
         self.withheld = set()
         self.authorized_views = set()
 
     def narrow(self, billing_project, sources, marts):
         """`marts` are datasets, or a whole project."""
-        self.grants = {billing_project: set(documented("the billing project"))}
-        for scopes, on in ((sources, "the sources' datasets"), (marts, "the marts' datasets")):
+        self.grants = {billing_project: set(ROLES["bigquery.jobUser"])}
+        for scopes, permissions in ((sources, _VIEWER), (marts, _EDITOR)):
             for scope in scopes:
-                self.grants[scope] = self.grants.get(scope, set()) | documented(on)
+                self.grants[scope] = self.grants.get(scope, set()) | permissions
 
     def as_in_a_sandbox(self, production, own):
         """Both are projects."""
         self.grants = {
-            production: documented("production's", "sandboxes"),
-            own: documented("the billing project", "sandboxes") | documented("the sandbox's", "sandboxes"),
+            production: _for_a_sandbox("production's"),
+            own: _for_a_sandbox("the billing project") | _for_a_sandbox("the sandbox's"),
         }
 
     def as_an_owner(self):
-        self.grants["*"] = self.grants["*"] | documented("the dataset of a mart with")
+        self.grants["*"] = self.grants["*"] | _OWNER
 
     def created(self, project, dataset):
         self.grants.setdefault(f"{project}.{dataset}", set()).add("datasets.delete")
@@ -62,6 +66,19 @@ class Access:
             kind = ("Project", "Dataset", "Table")[len(name) - 1]
             resource = ":".join(filter(None, [name[0], ".".join(name[1:])]))
             message = f"Access Denied: {kind} {resource}: Permission bigquery.{permission} denied."
+            raise RefusalError(rule, message, "accessDenied")
+
+    def require_to_set(self, tags):
+        for tag in tags:
+            self._require_on_a_tag("taxonomies.get", tag.partition("/policyTags/")[0], "set category")
+
+    def require_to_read(self, tags):
+        for tag in tags:
+            self._require_on_a_tag("categories.fineGrainedGet", tag, "tagged column")
+
+    def _require_on_a_tag(self, permission, resource, rule):
+        if not any(permission in self.grants.get(scope, ()) for scope in ("*", resource)):
+            message = f"Access Denied: User does not have permission to access policy tag {resource}."
             raise RefusalError(rule, message, "accessDenied")
 
     def require_to_redefine(self, view):

@@ -67,6 +67,14 @@ class Governance:
         found = ((each, self._emulator.readable(each)) for each in names)
         return {key: value for each, its in found if its for key, value in self.tables_behind(each, its).items()}
 
+    def tags_read_by(self, statement):
+        """Of the columns that it scans, where the account is not shown masked values. It does not look into views."""
+        fields = {name: table["schema"].get("fields", ()) for name, table in statement.reads.items()}
+        if statement.noun in ("VIEW", "ROUTINE") or not any(tags_in(each for its in fields.values() for each in its)):
+            return set()
+        used = {column for _, column in statement.billed_columns}
+        return set(tags_in(each for its in fields.values() for each in its if each["name"] in used)) - self.masked
+
     def statistics(self, statement):
         """What a job tells of the tables that it has read."""
         read = {

@@ -27,6 +27,7 @@ PAGES = {
     "altered columns": DOCS + "docs/reference/standard-sql/data-definition-language#alter_table_drop_column_statement",
     "true filter": DOCS + "docs/using-row-level-security-with-features#the_true_filter",
     "set category": DOCS + "docs/column-level-security#set_policy",
+    "tagged column": DOCS + "docs/column-level-security#fine_grained_reader",
     "masking": DOCS + "docs/column-data-masking-intro#compatibility",
     "fine-grained DML": DOCS + "docs/data-manipulation-language#fine-grained_dml",
     "clone chain": DOCS + "quotas#table_clones",

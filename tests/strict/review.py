@@ -66,6 +66,7 @@ class Review:
         if statement.noun != "VIEW":
             rules.partition_filter(statement)
         self._bill(statement)
+        self._access.require_to_read(self._governance.tags_read_by(statement))
         if variables:
             self._script.declare(variables, analysed)
         elif statement.noun == "FUNCTION":

@@ -13,7 +13,7 @@ from tests.loopback import Loopback
 from tests.strict import meter, rules
 from tests.strict.access import Access
 from tests.strict.emulator import Emulator
-from tests.strict.governance import ACCOUNT, Governance, mentions_tags
+from tests.strict.governance import ACCOUNT, Governance, mentions_tags, tags_in
 from tests.strict.refusal import RefusalError
 from tests.strict.review import Review
 
@@ -155,6 +155,7 @@ class StrictBigQuery(Loopback):
             rules.table(table)
             if mentions_tags(request.body.get("schema", {}).get("fields", ())):
                 self.access.require("tables.setCategory", *name, rule="set category")
+                self.access.require_to_set(tags_in(request.body["schema"]["fields"]))
             if "view" in request.body and route["table"]:
                 self.access.require_to_redefine(name)
             self.rate.update(name, bool(rules.partition_columns(table)))

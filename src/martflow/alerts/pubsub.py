@@ -27,14 +27,14 @@ def _library() -> Any:
     return pubsub_v1
 
 
-def _path(kind: str, name: str, project: str) -> str:
+def path_of(kind: str, name: str, project: str) -> str:
     return name if name.startswith("projects/") else f"projects/{project}/{kind}/{name}"
 
 
 class ResultPublisher:
     def __init__(self, topic: str, project: str, credentials: object) -> None:
         self._client = _library().PublisherClient(**({"credentials": credentials} if credentials else {}))
-        self._topic = _path("topics", topic, project)
+        self._topic = path_of("topics", topic, project)
         self._sent: list[Future[str]] = []
 
     def publish(self, outcome: Outcome, run_id: str | None, run_date: date, target: str, owner: str | None) -> None:
@@ -70,7 +70,7 @@ class ResultPublisher:
 
 def check_topic(topic: str, project: str, credentials: object) -> Diagnosis:
     """Only asks: a trial message would reach the topic's readers."""
-    path, permission = _path("topics", topic, project), "pubsub.topics.publish"
+    path, permission = path_of("topics", topic, project), "pubsub.topics.publish"
     try:
         with _library().PublisherClient(**({"credentials": credentials} if credentials else {})) as client:
             request = {"resource": path, "permissions": [permission]}
@@ -151,7 +151,7 @@ def listen(
     """Calls `start` for each message, until stopped. A message is acknowledged only after `start` has returned."""
     from google.api_core import exceptions
 
-    path = _path("subscriptions", subscription, project)
+    path = path_of("subscriptions", subscription, project)
     with _library().SubscriberClient(**({"credentials": credentials} if credentials else {})) as client:
         say(f"Listening on {path}.")
         pause = 1

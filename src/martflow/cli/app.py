@@ -36,6 +36,7 @@ _COMMANDS = {
         "backfill": "Rebuild a range of dates, and leave the present right.",
         "undo": "Put back the rows that a mart's last write replaced, from the clone that is kept for 7 days.",
         "ui": "Serve the Prefect UI with this project's local runs, until Ctrl-C.",
+        "iam": "Print the gcloud and bq commands that give an account the least roles for a target.",
         "setup": "Save the blocks and automations in Prefect, from settings and the environment.",
         "doctor": "Try everything that a night needs, on BigQuery and Prefect themselves. Touches no mart.",
         "listen": "Start the daily deployment, with resume, for each load-complete message on Pub/Sub.",

@@ -15,7 +15,7 @@ from martflow.project.models import Bytes, KeyPath, Model, Seconds, validate
 from martflow.project.names import Names, slug
 from martflow.sql.names import DATASET_PATTERN, PROJECT_PATTERN
 
-SETTINGS_FILE = "pyproject.toml"
+SETTINGS_FILE, DEPLOYMENTS_FILE = "pyproject.toml", "prefect.yaml"
 LOCAL_TARGET = "local"
 NAME_PATTERN = "[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?"
 _FOR_BIGQUERY = {

@@ -12,9 +12,8 @@ from martflow.project.files import find_files, read_text
 from martflow.project.image import image_for, region_of
 from martflow.project.names import Names, slug
 from martflow.project.pin import PACKAGE, installed
-from martflow.project.settings import SETTINGS_FILE, has_settings
+from martflow.project.settings import DEPLOYMENTS_FILE, SETTINGS_FILE, has_settings
 
-DEPLOYMENTS_FILE = "prefect.yaml"
 _FOLDERS = (".vscode", "blocks", "flows", "schemas")
 _FOLDERS_OF_THE_SHOP = ("data", "expectations", "sql", "tests/marts")
 _SUFFIXES = (".csv", ".json", ".jsonl", ".py", ".sql", ".tsv", ".yml")

@@ -27,7 +27,7 @@ _EXCEPT = re.compile(rf"{_GAP}EXCEPT{_GAP}\(", re.IGNORECASE)
 TABLE_SUFFIX = "_TABLE_SUFFIX"
 
 # Functions of BigQuery's own whose names look like a dataset's.
-_NAMESPACES = {"safe", "net", "hll_count", "kll_quantiles", "keys", "aead", "ml", "ai", "obj", "vector_index"}
+NAMESPACES = {"safe", "net", "hll_count", "kll_quantiles", "keys", "aead", "ml", "ai", "obj", "vector_index"}
 
 
 def tokens_of(text: str) -> list[Token]:
@@ -104,7 +104,7 @@ def with_project(text: str, analysed: AnalysedSql, project: str) -> str:
     for before, token in pairwise(tokens):
         if len(names := parts(token.start)) == 2 and re.fullmatch(DATASET_PATTERN, names[0]):
             is_call = text[paths[token.start].end() :].lstrip().startswith("(")
-            if (is_call and names[0].lower() not in _NAMESPACES) or _is_model_argument(text, before):
+            if (is_call and names[0].lower() not in NAMESPACES) or _is_model_argument(text, before):
                 offsets.add(token.start)
     for offset in sorted(offsets, reverse=True):
         rest = text[offset:]

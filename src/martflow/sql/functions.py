@@ -10,7 +10,7 @@ from sqlglot.tokenizer_core import Token
 from sqlglot.tokenizer_core import TokenType as T
 
 from martflow.problems import InvalidFileError, Location
-from martflow.sql.edits import CALLED_PATH, on_one_line, tokens_of
+from martflow.sql.edits import CALLED_PATH, NAMESPACES, on_one_line, tokens_of
 from martflow.sql.names import TableName, quoted, split_name
 
 _OPENING = re.compile(r"CREATE (?:OR REPLACE )?(?P<kind>(?:TABLE |AGGREGATE )?FUNCTION) (?:IF NOT EXISTS )?")
@@ -160,6 +160,15 @@ def calls_in(text: str, default_project: str, known: Collection[TableName]) -> l
             has_alias = following in ([T.ALIAS], [T.VAR], [T.IDENTIFIER])
             calls.append(Call(name, token.start, path.end(1), tokens[listed.closer].end + 1, listed.items, has_alias))
     return calls
+
+
+def stored_functions_in(text: str, default_project: str) -> set[TableName]:
+    """Every function of a dataset that it calls, whoever has created it."""
+    paths = (split_name("".join(found[1].split())) for found in CALLED_PATH.finditer(text))
+    paths = (parts[1:] if parts[0].upper() == "SAFE" else parts for parts in paths)
+    names = {TableName(*[default_project, *parts][-3:]) for parts in paths if len(parts) in (2, 3)}
+    possible = {name for name in names if name.dataset.lower() not in NAMESPACES}
+    return {call.name for call in calls_in(text, default_project, possible)}
 
 
 def replace_calls(text: str, calls: Sequence[Call], names: Mapping[TableName, str]) -> str:

@@ -25,11 +25,12 @@ from martflow.orchestration.server.api import password_apart, require_api
 from martflow.problems import CannotStartError, listed
 from martflow.project.models import format_duration
 from martflow.project.names import Names
-from martflow.project.settings import Settings, load_settings
+from martflow.project.settings import DEPLOYMENTS_FILE, Settings, load_settings
 
 PARTS = ("credentials", "webhooks", "automations")
 SLACK_URL, PAGER_KEY, PAGER_URL = "MARTFLOW_SLACK_WEBHOOK_URL", "MARTFLOW_PAGER_ROUTING_KEY", "MARTFLOW_PAGER_URL"
 DEAD_MANS_SWITCH_URL, KEY_FILE = "MARTFLOW_DEAD_MANS_SWITCH_URL", "MARTFLOW_GCP_KEY_FILE"
+REPOSITORY_TOKEN = "MARTFLOW_REPOSITORY_TOKEN"
 _PAGE_SIZE = 100
 
 
@@ -64,7 +65,7 @@ def set_up(root: Path, dry_run: bool = False, parts: Collection[str] = PARTS, ta
     # Every variable is checked before anything is saved.
     settings = load_settings(root)
     names, addresses, switch = settings.names, _addresses(settings), _url(DEAD_MANS_SWITCH_URL)
-    credentials = list(_credentials(settings)) if "credentials" in parts else []
+    credentials = [*_credentials(settings), *_repository_token(root, names)] if "credentials" in parts else []
     if "automations" in parts:
         _check_heartbeat(settings)
     require_api("`martflow setup` saves into a Prefect workspace")
@@ -102,10 +103,15 @@ def _check_heartbeat(settings: Settings) -> None:
         )
 
 
-def _routing_key() -> str:
-    key = os.environ.get(PAGER_KEY, "").strip()
+def _key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
     if key and (not re.fullmatch(r"[!-~]+", key) or key[0] in "'\""):
-        raise CannotStartError(f"{PAGER_KEY} is not a key. Paste it with no quotes or spaces.")
+        raise CannotStartError(f"{variable} is not a key. Paste it with no quotes or spaces.")
+    return key
+
+
+def _routing_key() -> str:
+    key = _key(PAGER_KEY)
     if _url(PAGER_URL) and not key:
         raise CannotStartError(f"{PAGER_URL} is saved together with its key. Set {PAGER_KEY} too.")
     return key
@@ -195,6 +201,15 @@ def _credentials(settings: Settings) -> Iterator[_Wanted]:
                 f"{variable} names no readable service account key ({type(error).__name__})."
             ) from None
         yield _Wanted(GcpCredentials, name, variable, block)
+
+
+def _repository_token(root: Path, names: Names) -> Iterator[_Wanted]:
+    """Only a project that clones with it hears that it is not set."""
+    token, file = _key(REPOSITORY_TOKEN), root / DEPLOYMENTS_FILE
+    lines = file.read_text(encoding="utf-8", errors="replace").splitlines() if file.is_file() else []
+    if token or any(f"secret.{names.repository_token}" in line.partition("#")[0] for line in lines):
+        block = Secret(value=token) if token else None  # type: ignore[arg-type]
+        yield _Wanted(Secret, names.repository_token, REPOSITORY_TOKEN, block)
 
 
 def _save_block(wanted: _Wanted, dry_run: bool) -> Change:

@@ -1,10 +1,8 @@
 """Who can reach martflow's own datasets, and whether the account can give marts the access of their settings."""
 
 import json
-import shlex
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
@@ -12,20 +10,19 @@ from typing import Any
 from google.cloud import bigquery
 
 from martflow.problems import WarehouseError, listed
-from martflow.project.access_settings import UNRESTRICTED, Given, PolicyTag, RowPolicy
-from martflow.project.column_settings import policy_tags_in
+from martflow.project.access_settings import Given, PolicyTag, RowPolicy
 from martflow.project.diagnosis import Diagnosis
-from martflow.project.marts import Mart
 from martflow.review.doctor.permissions import Account
+from martflow.review.iam.grants import OWNER, TAG_READER, Grant, Kind, edit_of_access
+from martflow.review.iam.needs import Governed
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.bigquery import tags
 from martflow.warehouse.bigquery.access import policy_creation
 from martflow.warehouse.bigquery.api import RefusedError
 from martflow.warehouse.bigquery.catalog import reference
-from martflow.warehouse.bigquery.datasets import DatasetName, entry_for
+from martflow.warehouse.bigquery.datasets import DatasetName, basic_readers, entry_for
 from martflow.warehouse.bigquery.jobs import Statement
 from martflow.warehouse.protocol import Query
-from martflow.warehouse.restrictions import Restrictions
 
 CLOSED_CHECK = "closed datasets"
 _EVERYONE = ("allAuthenticatedUsers", "allUsers")
@@ -36,7 +33,7 @@ _READING = ("READER", "roles/bigquery.dataViewer", "roles/bigquery.metadataViewe
 def check_closed(account: Account) -> Diagnosis:
     datasets, fixes, unseen = account.warehouse.catalog.datasets, [], []
     for name in datasets.written:
-        if (readers := datasets.basic_readers(name)) is None:
+        if (readers := basic_readers(datasets.placement, name)) is None:
             continue
         try:
             dataset = datasets.get(name, account.stop)
@@ -65,62 +62,33 @@ def _how_to_close(
     account: Account, name: DatasetName, entries: list[dict[str, Any]], opening: list[dict[str, Any]], may_read: bool
 ) -> str:
     """It edits the list as that stands then. The account may have owed its own rights to one of those entries."""
-    datasets, place, file = account.warehouse.catalog.datasets, ":".join(name), f"{'.'.join(name)}.json"
+    datasets = account.warehouse.catalog.datasets
     own = [entry_for(datasets.account(account.stop), role) for role in ("WRITER", "OWNER")]
     added = [each | {"role": "READER"} for each in opening] if may_read else []
     added = [each for each in added if each not in entries] + ([] if any(map(entries.__contains__, own)) else own[:1])
-    edit = f".access = .access - {json.dumps(opening)} + {json.dumps(added)}"
-    show = shlex.join(["bq", "show", "--format=json", place])
-    update = shlex.join(["bq", "update", "--source", file, place])
-    return f"{show} | {shlex.join(['jq', edit])} > {shlex.quote(file)} && {update}"
+    return edit_of_access(name, f".access = .access - {json.dumps(opening)} + {json.dumps(added)}")
 
 
 def check_settings(account: Account, pool: Executor) -> Iterator[Diagnosis]:
     """For each dataset whose tables get grants, row policies or policy tags."""
-    warehouse = account.warehouse
-    project, placement = warehouse.project, warehouse.placement
-    restrictions = Restrictions.of(project, warehouse, account.stop)
-    marts: dict[DatasetName, list[Mart]] = {}
-    for mart in (each for each in project.marts.values() if not each.function):
-        table = placement.written(mart.name)
-        marts.setdefault((table.project, table.dataset), []).append(mart)
     try:
-        wanted = {name: {tag for each in its for tag in _tags_above(restrictions, each)} for name, its in marts.items()}
+        governed = account.needs.governed
     except WarehouseError as error:
         yield Diagnosis("access", "skipped", f"the policy tags of the sources cannot be seen: {error}")
         return
-    staging = (placement.staging.project, placement.staging.dataset)
-    wanted[staging] = set[str]().union(*wanted.values())
-    yield from filter(
-        None, pool.map(lambda name: _try(account, name, marts.get(name, []), wanted[name]), sorted(wanted))
-    )
+    yield from pool.map(partial(_try, account), governed, governed.values())
 
 
-def _tags_above(restrictions: Restrictions, mart: Mart) -> set[str]:
-    """Those that its table gets. Before its first build, any that it could get."""
-    if not (mart.mode.stores_rows and restrictions.has_any(mart.name)):
-        return set()
-    if (info := restrictions.info(mart.name)) and info.fields:
-        with suppress(WarehouseError):  # `check` says what is wrong.
-            return {tag.name for tag in restrictions.tags(mart.name, info.fields).values()}
-    declared = set(policy_tags_in(mart.settings.columns).values()) - {UNRESTRICTED}
-    return declared | restrictions.tags_within(mart.name)
-
-
-def _try(account: Account, dataset: DatasetName, marts: list[Mart], policy_tags: set[str]) -> Diagnosis | None:
+def _try(account: Account, dataset: DatasetName, wanted: Governed) -> Diagnosis:
     warehouse, stop, check = account.warehouse, account.stop, f"access in {'.'.join(dataset)}"
     name, catalog = TableName(*dataset, f"martflow_doctor_{account.token}_access"), warehouse.catalog
-    marts = [] if warehouse.placement.sandbox else marts
     attempts: dict[str, Callable[[], object]] = {}
-    if any(each.settings.grants for each in marts):
+    if wanted.grants:
         attempts["grants"] = lambda: catalog.set_iam_policy(name, catalog.iam_policy(name, stop), stop)
-    if any(each.settings.row_policies for each in marts):
+    if wanted.row_policies:
         attempts["row policies"] = partial(_try_a_row_policy, account, name)
-    for tag in sorted(policy_tags):
-        edit = partial(tags.set_tags, wanted={("n",): PolicyTag(tag, Given.DECLARED)})
-        attempts[f"the policy tag {tag}"] = partial(catalog.update, name, edit, stop)
-    if not attempts:
-        return None
+    for tag in sorted(wanted.tags):
+        attempts[f"the policy tag {tag}"] = partial(_try_a_tag, account, name, tag)
     try:
         if catalog.datasets.get(dataset, stop) is None:
             return Diagnosis(check, "skipped", "it does not exist yet. The account that creates it may do all there.")
@@ -129,8 +97,9 @@ def _try(account: Account, dataset: DatasetName, marts: list[Mart], policy_tags:
         return Diagnosis(check, "failed", f"a trial table could not be used: {error}")
     if not faults:
         return Diagnosis(check, "passed", f"a trial table took {listed(list(attempts))}.")
-    taxonomy = " A tag also takes roles/datacatalog.viewer on its taxonomy." if policy_tags else ""
-    return Diagnosis(check, "failed", f"{' '.join(faults)} {account.how_to_grant('dataOwner', *dataset)}{taxonomy}")
+    roles = [Grant.on_dataset(OWNER, dataset), *dict.fromkeys(map(Grant.to_set, sorted(wanted.tags)))]
+    roles += (Grant(TAG_READER, Kind.TAG, tag) for tag in sorted(wanted.tags & account.needs.tags_read))
+    return Diagnosis(check, "failed", f"{' '.join(faults)} {account.how_to_grant(*roles)}")
 
 
 def _attempt_all(account: Account, name: TableName, attempts: dict[str, Callable[[], object]]) -> list[str]:
@@ -146,6 +115,13 @@ def _attempt_all(account: Account, name: TableName, attempts: dict[str, Callable
     finally:
         account.warehouse.catalog.drop(name)
     return faults
+
+
+def _try_a_tag(account: Account, name: TableName, tag: str) -> None:
+    warehouse, stop = account.warehouse, account.stop
+    warehouse.catalog.update(name, partial(tags.set_tags, wanted={("n",): PolicyTag(tag, Given.DECLARED)}), stop)
+    if tag in account.needs.tags_read:
+        warehouse.jobs.run(Statement(Query(f"SELECT n FROM {quoted(name)}")), stop, use_query_cache=False)
 
 
 def _try_a_row_policy(account: Account, name: TableName) -> None:

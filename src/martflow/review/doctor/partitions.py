@@ -7,6 +7,7 @@ from itertools import islice
 from martflow.problems import WarehouseError, counted, listed
 from martflow.project.diagnosis import Diagnosis
 from martflow.review.doctor.permissions import Account
+from martflow.review.iam.grants import VIEWER
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.bigquery import api
 from martflow.warehouse.bigquery.datasets import DatasetName
@@ -38,7 +39,7 @@ def check_source_partitions(account: Account, dataset: DatasetName) -> Diagnosis
     try:
         query_partitions(tables, warehouse.jobs, account.stop)
     except WarehouseError as error:
-        advice = f" {_NEEDS} {account.how_to_grant('dataViewer', *dataset)}" if _is_denial(error) else ""
+        advice = f" {_NEEDS} {account.how_to_grant_on(dataset, VIEWER)}" if _is_denial(error) else ""
         cost = "Without their metadata, a run scans these sources to find the days that changed."
         return Diagnosis(check, "failed", f"{error.message} {cost}{advice}")
     return Diagnosis(check, "passed", f"the metadata of {counted(len(tables), 'partitioned source')} can be read.")

@@ -1,5 +1,6 @@
 """Proves each permission by using it. BigQuery's own test of permissions knows no datasets, and may fail open."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -12,6 +13,9 @@ from martflow.problems import Location, WarehouseError, counted, listed
 from martflow.project.diagnosis import Diagnosis
 from martflow.project.project import Source
 from martflow.project.settings import SETTINGS_FILE
+from martflow.review.iam import grants
+from martflow.review.iam.grants import Grant, Kind
+from martflow.review.iam.needs import Needs
 from martflow.sql import days
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.bigquery.api import ONCE, RefusedError, call
@@ -55,19 +59,21 @@ def _denied(attempts: Mapping[str, Callable[[], object]]) -> Iterator[str]:
 @dataclass
 class Account:
     warehouse: BigQueryWarehouse
+    needs: Needs
     email: str | None
     token: str
     """In the name of everything that this doctor creates."""
     stop: Stop
 
-    def how_to_grant(self, role: str, project: str, dataset: str | None = None) -> str:
-        role = f"roles/bigquery.{role}"
+    def how_to_grant(self, *wanted: Grant) -> str:
         if self.email is None:
-            return f"Grant {role} on it to the account that runs martflow."
-        member = principal_of(self.email)
-        if dataset:
-            return f'Have an owner run in BigQuery: GRANT `{role}` ON SCHEMA `{project}.{dataset}` TO "{member}"'
-        return f"Have an owner run: gcloud projects add-iam-policy-binding {project} --member={member} --role={role}"
+            roles = listed([f"{each.role} on {each.resource}" for each in wanted])
+            return f"Grant {roles} to the account that runs martflow."
+        commands = (each.command(principal_of(self.email), self.needs.payer) for each in wanted)
+        return "\n".join(["Have an owner run:", *commands])
+
+    def how_to_grant_on(self, dataset: DatasetName, role: str) -> str:
+        return self.how_to_grant(Grant.on_dataset(role, dataset))
 
     def may_write(self, dataset: DatasetName, may_create: bool) -> Diagnosis:
         label = ".".join(dataset)
@@ -77,7 +83,7 @@ class Account:
                 if may_create:
                     return Diagnosis(name, "passed", "it does not exist yet, and these credentials may create it.")
                 cause = f"it does not exist, and bigquery.datasets.create is missing on {dataset[0]}."
-                return Diagnosis(name, "failed", f"{cause} {self.how_to_grant('dataEditor', dataset[0])}")
+                return Diagnosis(name, "failed", f"{cause} {self._how_to_prepare()}")
             trial = TableName(*dataset, f"martflow_doctor_{self.token}")
             missing += _denied(self._writes(trial))
             missing += _denied(self._definitions(trial)) if self._holds_functions(dataset) else ()
@@ -85,9 +91,14 @@ class Account:
             return Diagnosis(name, "failed", f"a trial table could not be used: {error}")
         if missing:
             return Diagnosis(
-                name, "failed", f"missing: {', '.join(missing)}. {self.how_to_grant('dataEditor', *dataset)}"
+                name, "failed", f"missing: {', '.join(missing)}. {self.how_to_grant_on(dataset, grants.EDITOR)}"
             )
         return Diagnosis(name, "passed", "a trial table was created, written, read, changed and removed.")
+
+    def _how_to_prepare(self) -> str:
+        account = ["--account", self.email.rpartition(":")[2]] if self.email else []
+        command = shlex.join(["martflow", "iam", "--target", self.needs.target_name, *account])
+        return f"`{command}` prints the commands that create it, and grant {grants.EDITOR} there."
 
     def _exists(self, dataset: DatasetName, missing: list[str]) -> bool:
         try:
@@ -135,19 +146,22 @@ class Account:
 
     def may_read(self, dataset: DatasetName) -> Diagnosis:
         project = self.warehouse.project
-        sources = [each for each in project.sources.values() if (each.name.project, each.name.dataset) == dataset]
-        name, faults, awaited, grant = f"sources in {'.'.join(dataset)}", list[str](), [], ""
-        if self.warehouse.placement.sandbox:
-            # It reads production's marts and record too. One table of a dataset shows whether it may.
+        here = (each for each in self.needs.sources if (each.name.project, each.name.dataset) == dataset)
+        sources = [each for each in here if not each.name.is_metadata]
+        name, faults, awaited, wanted = f"sources in {'.'.join(dataset)}", list[str](), [], list[Grant]()
+        if not sources:
             try:
-                tables = _using("tables.list", lambda: self.warehouse.tables(*dataset)) if not sources else []
+                tables = _using("tables.list", lambda: self.warehouse.tables(*dataset))
             except _DeniedError as error:
                 return Diagnosis(
-                    name, "failed", f"missing: {error.args[0]}. {self.how_to_grant('dataViewer', *dataset)}"
+                    name, "failed", f"missing: {error.args[0]}. {self.how_to_grant_on(dataset, grants.VIEWER)}"
                 )
             except WarehouseError as error:
                 return Diagnosis(name, "failed", error.message)
-            sources += [Source(table, Location(SETTINGS_FILE)) for table in tables[:1]]
+            if not (self.warehouse.placement.sandbox and tables):
+                return Diagnosis(name, "passed", "it holds no source, and its tables can be listed.")
+            # A sandbox reads production's marts and record too. One table of a dataset shows whether it may.
+            sources = [Source(tables[0], Location(SETTINGS_FILE))]
         for source in sources:
             label = project.label(str(source.name))
             try:
@@ -157,7 +171,9 @@ class Account:
                 faults.append(
                     f"{label} needs {'Fine-Grained Reader for its policy tags' if is_tagged else error.args[0]}"
                 )
-                grant = grant if is_tagged else self.how_to_grant("dataViewer", *dataset)
+                tags = sorted(self.needs.tags_read_in(source.name)) if is_tagged else []
+                wanted += (Grant(grants.TAG_READER, Kind.TAG, tag) for tag in tags)
+                wanted += [] if is_tagged else [Grant.on_dataset(grants.VIEWER, dataset)]
             except MissingTableError:
                 if source.rule.wait:
                     awaited.append(label)
@@ -166,6 +182,7 @@ class Account:
             except WarehouseError as error:
                 faults.append(f"{label}: {error.message}")
         if faults:
+            grant = self.how_to_grant(*dict.fromkeys(wanted)) if wanted else ""
             return Diagnosis(
                 name, "failed", f"{'; '.join(faults[:10])}{' and more' if faults[10:] else ''}. {grant}".strip()
             )
@@ -196,7 +213,11 @@ class Account:
         if info is None:
             raise MissingTableError(str(name))
         where = days.any_partition(info.required_filter, "t")
-        statement = Statement(Query(f"SELECT * FROM {quoted(name)} AS t WHERE {where} LIMIT 0"))
+        # Nobody should open a restricted column to the account only so that this passes.
+        unread = {path[0] for path in info.policy_tags if not self.needs.is_read(name, path[0])}
+        columns = [f"t.{quoted(each.name)}" for each in info.fields if each.name.lower() not in unread]
+        selected = (", ".join(columns) or "1") if unread else "*"
+        statement = Statement(Query(f"SELECT {selected} FROM {quoted(name)} AS t WHERE {where} LIMIT 0"))
         try:
             # The limit is for a view or an external table that BigQuery would scan all the same.
             jobs = replace(self.warehouse.jobs, charge=Charge(node="doctor", maximum_bytes_billed=_MOST_BYTES))

@@ -16,10 +16,13 @@ from martflow.review.doctor.expiry import check_expiry
 from martflow.review.doctor.partitions import METADATA_CHECK, check_source_partitions
 from martflow.review.doctor.permissions import Account
 from martflow.review.doctor.trial import Trial
+from martflow.review.iam.grants import JOB_USER, Grant, Kind
+from martflow.review.iam.needs import Needs
 from martflow.warehouse.bigquery.api import RefusedError
 from martflow.warehouse.bigquery.datasets import Datasets
 from martflow.warehouse.bigquery.warehouse import BigQueryWarehouse
 from martflow.warehouse.protocol import Charge, Query
+from martflow.warehouse.restrictions import Restrictions
 from martflow.warehouse.stop import Stop
 
 
@@ -39,7 +42,9 @@ def check_bigquery(project: Project, target: str, credentials: object, stop: Sto
         return
     with closing(warehouse), ThreadPoolExecutor(project.settings.concurrency_of(target)) as pool:
         warehouse = warehouse.on_behalf_of(Charge(node="doctor"))
-        account = Account(warehouse, getattr(credentials, "service_account_email", None), uuid.uuid4().hex[:8], stop)
+        needs = Needs(project, target, placement, Restrictions.of(project, warehouse, stop))
+        email = getattr(credentials, "service_account_email", None)
+        account = Account(warehouse, needs, email, uuid.uuid4().hex[:8], stop)
         try:
             ((account.email,),) = warehouse.query(Query("SELECT SESSION_USER() AS email"), stop).values
         except WarehouseError as error:
@@ -61,13 +66,10 @@ def check_bigquery(project: Project, target: str, credentials: object, stop: Sto
             yield Diagnosis(CLOSED_CHECK, "skipped", f"{error} Try again.")
         trial = Trial(warehouse, account)
         with trial.scratch_dataset() as removal:
-            yield from pool.map(
-                partial(account.may_write, may_create=trial.may_create), warehouse.catalog.datasets.written
-            )
+            yield from pool.map(partial(account.may_write, may_create=trial.may_create), needs.written)
             yield from check_settings(account, pool)
-            sources = warehouse.catalog.datasets.read
-            yield from pool.map(account.may_read, sources)
-            yield from filter(None, pool.map(partial(check_source_partitions, account), sources))
+            yield from pool.map(account.may_read, needs.read)
+            yield from filter(None, pool.map(partial(check_source_partitions, account), needs.read))
             if locations.status == "passed":
                 yield from trial.run(pool)
                 yield trial.try_partitions()
@@ -81,7 +83,8 @@ def _without_jobs(account: Account, error: WarehouseError) -> Iterator[Diagnosis
     if isinstance(error, RefusedError) and error.is_denial:
         payer = account.warehouse.jobs.client.project
         yield Diagnosis("credentials", "passed", "BigQuery accepts them.")
-        message = f"bigquery.jobs.create is missing on {payer}. {account.how_to_grant('jobUser', payer)} ({cause})"
+        advice = account.how_to_grant(Grant(JOB_USER, Kind.PROJECT, payer))
+        message = f"bigquery.jobs.create is missing on {payer} ({cause}). {advice}"
         yield Diagnosis("jobs", "failed", message)
     else:
         advice = "Check the target's project, billing_project and location, and that its key is still valid."

@@ -37,7 +37,7 @@ def entry_for(principal: str, role: str) -> dict[str, str]:
     }
 
 
-def _read_by(project: Project, placement: Placement) -> list[DatasetName]:
+def read_by(project: Project, placement: Placement) -> list[DatasetName]:
     """A sandbox reads production's marts and record too."""
     settings, names = project.settings, {source.name for source in project.sources.values()}
     if placement.sandbox:
@@ -45,7 +45,7 @@ def _read_by(project: Project, placement: Placement) -> list[DatasetName]:
     return sorted({(name.project, name.dataset) for name in names})
 
 
-def _written_by(project: Project, placement: Placement) -> list[DatasetName]:
+def written_by(project: Project, placement: Placement) -> list[DatasetName]:
     settings = project.settings
     own = [TableName(settings.project, name, "") for name in (settings.record_dataset, settings.staging_dataset)]
     tables = map(placement.written, [*own, *(mart.name for mart in project.marts.values())])
@@ -53,11 +53,18 @@ def _written_by(project: Project, placement: Placement) -> list[DatasetName]:
     return sorted({(table.project, table.dataset) for table in (*tables, *ledgers)})
 
 
+def basic_readers(placement: Placement, name: DatasetName) -> Sequence[str] | None:
+    """The groups of basic roles that may read a dataset of martflow's own. None for one of production's marts."""
+    if placement.sandbox or name[1] == placement.settings.staging_dataset:
+        return ()
+    return ("projectReaders", "projectWriters") if name[1] == placement.settings.record_dataset else None
+
+
 class Datasets:
     def __init__(self, client: bigquery.Client, project: Project, placement: Placement, target: Target) -> None:
         self._client, self._project, self.placement, self.target = client, project, placement, target
         self._account: str | None = None
-        self.read, self.written = _read_by(project, placement), _written_by(project, placement)
+        self.read, self.written = read_by(project, placement), written_by(project, placement)
         self._found: dict[DatasetName, bigquery.Dataset] = {}
         self._lock = threading.Lock()
 
@@ -78,7 +85,7 @@ class Datasets:
                     dataset.location = location
                 if lifetime := lifetime or (self.placement.sandbox.lifetime if self.placement.sandbox else None):
                     dataset.default_table_expiration_ms = lifetime // timedelta(milliseconds=1)
-                if (readers := self.basic_readers(name)) is not None:
+                if (readers := basic_readers(self.placement, name)) is not None:
                     # Given no list, BigQuery would let in the project's basic viewers and editors.
                     entries = [{"role": "READER", "specialGroup": each} for each in readers]
                     entries += [
@@ -89,13 +96,6 @@ class Datasets:
                 if self.target.kms_key:
                     dataset.default_encryption_configuration = bigquery.EncryptionConfiguration(self.target.kms_key)
                 self._found[name] = call(lambda: self._client.create_dataset(dataset, exists_ok=True, **ONCE), stop)
-
-    def basic_readers(self, name: DatasetName) -> Sequence[str] | None:
-        """The groups of basic roles that may read a dataset of martflow's own. None for one of production's marts."""
-        settings = self._project.settings
-        if self.placement.sandbox or name[1] == settings.staging_dataset:
-            return ()
-        return ("projectReaders", "projectWriters") if name[1] == settings.record_dataset else None
 
     def account(self, stop: Stop) -> str:
         """The principal that the credentials stand for. A dry run tells, for nothing."""

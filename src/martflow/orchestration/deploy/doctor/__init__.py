@@ -14,6 +14,7 @@ from martflow.orchestration.deploy.channels import on_cloud
 from martflow.orchestration.deploy.doctor.alerting import check_automations, check_blocks
 from martflow.orchestration.deploy.doctor.deployments import check_deployments
 from martflow.orchestration.deploy.doctor.pools import check_pools
+from martflow.orchestration.deploy.doctor.revisions import check_revisions
 from martflow.orchestration.deploy.doctor.trial_alerts import send_test_alerts
 from martflow.orchestration.server.api import api_host
 from martflow.project.diagnosis import Diagnosis
@@ -32,6 +33,7 @@ def check_prefect(project: Project, target: str, send_alerts: bool, stop: Stop) 
     checks: dict[str, _Check] = {
         "deployments": lambda client: check_deployments(client, project, target),
         "work pools": lambda client: check_pools(client, project),
+        "martflow": lambda client: check_revisions(client, project),
         "blocks": lambda client: check_blocks(client, project.settings),
         "automations": lambda client: check_automations(client, project),
         _TEST_ALERTS: lambda client: send_test_alerts(client, project, target, stop),

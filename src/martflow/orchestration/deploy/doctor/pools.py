@@ -6,13 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from prefect.blocks.system import Secret
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import WorkerFilter
-from prefect.client.schemas.objects import WorkPool
+from prefect.client.schemas.objects import Worker, WorkPool
 from prefect.client.schemas.responses import DeploymentResponse
 
 from martflow.orchestration.deploy.doctor.deployments import read_deployments
 from martflow.orchestration.deploy.doctor.findings import DEPLOY, diagnose, redeploy
+from martflow.orchestration.deploy.setup import REPOSITORY_TOKEN
+from martflow.orchestration.events import load_block
 from martflow.orchestration.watchdog import TIME_LIMIT
 from martflow.problems import counted
 from martflow.project.diagnosis import Diagnosis
@@ -26,17 +29,27 @@ _LEAST_MEGABYTES = 1024
 _Deployments = Mapping[str, DeploymentResponse]
 
 
-def check_pools(client: SyncPrefectClient, project: Project) -> Iterator[Diagnosis]:
+def deployments_by_pool(client: SyncPrefectClient, project: Project) -> Mapping[str, _Deployments]:
     by_pool: dict[str, dict[str, DeploymentResponse]] = defaultdict(dict)
     for name, deployment in read_deployments(client, project.settings.names).items():
         if deployment.work_pool_name:
             by_pool[deployment.work_pool_name][name] = deployment
+    return by_pool
+
+
+def online_workers(client: SyncPrefectClient, pool: WorkPool) -> list[Worker]:
+    return client.read_workers_for_work_pool(pool.name, WorkerFilter.model_validate({"status": {"any_": ["ONLINE"]}}))
+
+
+def check_pools(client: SyncPrefectClient, project: Project) -> Iterator[Diagnosis]:
+    by_pool = deployments_by_pool(client, project)
     if not by_pool and not any(pool.name == "martflow" for pool in client.read_work_pools()):
+        on_cloud = "cloud-run-v2:push --provision-infra" if project.settings.image else "prefect:managed"
         yield Diagnosis(
             "work pool martflow",
             "failed",
             "It does not exist. Run `prefect work-pool create martflow --type process`, or on Prefect Cloud "
-            f"`prefect work-pool create martflow --type prefect:managed`. Then run {DEPLOY}.",
+            f"`prefect work-pool create martflow --type {on_cloud}`. Then run {DEPLOY}.",
         )
     elif not by_pool:
         yield Diagnosis("work pool martflow", "skipped", "No deployment uses it yet.")
@@ -73,8 +86,7 @@ def _check_worker(client: SyncPrefectClient, pool: WorkPool) -> Diagnosis:
     name = f"worker of {pool.name}"
     if pool.is_push_pool or pool.is_managed_pool:
         return Diagnosis(name, "skipped", f"A {pool.type} pool needs none.")
-    online = WorkerFilter.model_validate({"status": {"any_": ["ONLINE"]}})
-    if workers := client.read_workers_for_work_pool(pool.name, online):
+    if workers := online_workers(client, pool):
         return Diagnosis(name, "passed", f"{counted(len(workers), 'worker')} online.")
     command = f"prefect worker start --pool {shlex.quote(pool.name)}"
     return Diagnosis(name, "failed", f"None is online. Where martflow is installed, keep `{command}` running.")
@@ -85,6 +97,12 @@ def _job_faults(project: Project, pool: WorkPool, name: str, deployment: Deploym
     # A variable that the pool does not declare has no effect.
     job = {key: deployment.job_variables.get(key, each.get("default")) for key, each in declared.items()}
     yield from _code_faults(pool, job, deployment.pull_steps or [])
+    token = project.settings.names.repository_token
+    if f"blocks.secret.{token}" in str(deployment.pull_steps) and not load_block(Secret, token):
+        yield (
+            f"The pull step needs the block {token}. Set {REPOSITORY_TOKEN}, and run `martflow setup`. "
+            f"For a public repository: {redeploy('remove `access_token`')}"
+        )
     if name != WATCHES:
         yield from _memory_faults(job.get("memory"))
     yield from _time_faults(project, pool, name, job.get("timeout"), declared.get("timeout", {}).get("maximum"))

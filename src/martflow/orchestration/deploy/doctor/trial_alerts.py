@@ -16,10 +16,10 @@ from prefect.events import emit_event
 from prefect.events.schemas.automations import Automation, EventTrigger
 from prefect.states import Cancelled
 
-from martflow.alerts import slack
+from martflow.alerts import pager, slack
 from martflow.alerts.alert import Alert, Origin
 from martflow.orchestration import events
-from martflow.orchestration.deploy.channels import channels_in_use, on_cloud
+from martflow.orchestration.deploy.channels import PAGERDUTY, Channel, channels_in_use, on_cloud
 from martflow.orchestration.deploy.doctor.alerting import automation_faults, expected_automations, save_again
 from martflow.project.diagnosis import Diagnosis
 from martflow.project.names import BUILD, Names
@@ -27,6 +27,7 @@ from martflow.project.project import Project
 from martflow.warehouse.stop import Stop
 
 PATIENCE = 90
+TIME_TO_RING = 30
 _TEXT = "This is a TEST from `martflow doctor`. Nothing is wrong."
 # The SLA's message starts with the run's name.
 _RUN_NAME = "[This is a TEST from martflow doctor. Nothing is wrong.]"
@@ -73,6 +74,7 @@ def send_test_alerts(client: SyncPrefectClient, project: Project, target: str, s
         Flow(lambda: None, name="martflow-doctor"), name=_RUN_NAME, parameters={"target": target}
     )
     waiting: list[_Trial] = []
+    has_paged = False
     try:
         waiting += (_Trial(each, _send(origin, each, run), blocks.get(each.name)) for each in ready)
         give_up_at = time.monotonic() + PATIENCE
@@ -81,13 +83,33 @@ def send_test_alerts(client: SyncPrefectClient, project: Project, target: str, s
             for trial in list(waiting):
                 if (news := trial.news()).keys() & {"action.executed", "action.failed"}:
                     waiting.remove(trial)
-                    yield _diagnose(names, trial, news)
+                    diagnosis = _diagnose(names, trial, news)
+                    has_paged |= trial.block == names.pager and diagnosis.status == "passed"
+                    yield diagnosis
         yield from (_diagnose(names, trial, trial.news()) for trial in waiting)
+        if has_paged and channels[names.pager].block_type != PAGERDUTY:
+            stop.sleep(TIME_TO_RING)  # A pager does not ring for an incident that is resolved at once.
     finally:
+        # Also when it is stopped, or the test has not reported: the page may be out all the same.
+        is_sent = any(blocks.get(each.name) == names.pager for each in ready)
+        resolved = _resolve(channels[names.pager], str(run.id)) if is_sent else None
         if waiting:  # A message that comes late still needs the run's name, to say that it is a test.
             client.set_flow_run_state(run.id, Cancelled(), force=True)
         else:
             client.delete_flow_run(run.id)
+    if has_paged and resolved:
+        yield resolved
+
+
+def _resolve(channel: Channel, key: str) -> Diagnosis:
+    name = "test incident"
+    if channel.block_type == PAGERDUTY or not channel.address:
+        return Diagnosis(name, "skipped", "Resolve it by hand: Prefect's PagerDuty block gives an incident no key.")
+    try:
+        pager.send(channel.address.url, channel.address.key, "resolve", key, {})
+    except slack.NotSentError as error:
+        return Diagnosis(name, "failed", f"It is still open, and runs could resolve none from here: {error}.")
+    return Diagnosis(name, "passed", "It is resolved.")
 
 
 def _post_to_an_owner(origin: Origin, block: str, url: str) -> Diagnosis:
@@ -104,11 +126,7 @@ def _send(origin: Origin, automation: Automation, run: FlowRun) -> list[str]:
     if automation.name == names.slack:
         sent = [events.emit_alert(origin, resource, Alert("test", _TEXT), relay=True)]
     elif automation.name == names.paging:
-        sent = [
-            events.emit_page(
-                origin, resource, Alert("test", f"{_TEXT} Resolve this incident."), str(run.id), relay=True
-            )
-        ]
+        sent = [events.emit_page(origin, resource, Alert("test", _TEXT), str(run.id), relay=True)]
     else:
         # Nobody can wait hours for a window to close, so the event that opens it is dated back. The last event makes
         # Prefect look at the window now. The first keeps an idle server from setting its clock by the old one.
