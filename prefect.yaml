@@ -2,11 +2,20 @@
 # A project with a `name` in pyproject.toml has it in its flows' names: martflow-NAME-build-marts/daily.
 name: shop
 
-# Without this, a worker runs the project from the folder that it was deployed from. Any other pool needs it.
-# pull:
-#   - prefect.deployments.steps.git_clone:
-#       repository: https://github.com/YOUR-ORG/YOUR-MARTS.git
-#       access_token: "{{ prefect.blocks.secret.github-token }}"
+build:
+  - martflow.steps.folder:
+      id: project
+
+# A worker runs the project from the folder that it was deployed from. Any other pool needs git_clone in that step's place.
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: "{{ project.folder }}"
+  # - prefect.deployments.steps.git_clone:
+  #     repository: https://github.com/YOUR-ORG/YOUR-MARTS.git
+  #     access_token: "{{ prefect.blocks.secret.martflow-repository-token }}"
+  # A broken pyproject.toml keeps Prefect itself from starting. This step pages with the cause and the commit.
+  - martflow.steps.check_settings:
+      directory: "{{ directory }}"
 
 definitions:
   # A deployment names its target, so that it never succeeds on a throwaway DuckDB by accident.
@@ -58,7 +67,7 @@ deployments:
     work_pool: *work_pool
     concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
     schedules:
-      # Just after the shop's 07:00 deadline, and every 6 hours for the dead man's switch. `martflow doctor` prints the
+      # Just after a deadline at 07:00, and every 6 hours for the dead man's switch. `martflow doctor` prints the
       # cron for your own deadlines. Where runs cost nothing, "2,17,32,47 * * * *" covers them all.
       - cron: "2 1,7,13,19 * * *"
         timezone: Asia/Tokyo
