@@ -119,7 +119,7 @@ def monday_a_late_source_rings_once_and_messages_share_a_run(shop):
     shop.set_state(follow_up, type="CANCELLED")
     assert '"State": "to come", "Cause or result": "waits for raw.late"' in shop.shows(run_id, "nodes", "waits for")
     headline = "raw.late failed for MON. It holds back 1 mart: marts.report."
-    cause = "```not ready after waiting 12s. Last seen: raw.late does not exist. Add data/raw/late.csv.```"
+    cause = "```not ready after waiting 12s. Last seen: sql/report.sql:1:6: no table raw.late.```"
     shop.heard(slack=[said(shop, headline, cause, *way_out(shop, "MON", "raw.late")), summary(shop, "MON", "failed")])
     shop.ended(run_id, "Failed")
 
@@ -132,7 +132,7 @@ def tuesday_a_slow_api_loses_no_owner_and_a_waiver_needs_a_person(shop, proxy):
     run_id = shop.night("TUE", funnel="SELECT -1 AS n", orders=BAD, scratch=BAD)
     rejected = "suite:marts.funnel (owner growth) failed for TUE. It holds back 1 mart: marts.funnel."
     place, rule = "expectations/marts/funnel.yml:1:16:", "n values must be greater than or equal to 0."
-    detail = f"```1 of 1 expectation not met.\n{place} failed: {rule}\n  observed: 1 of 1 row unexpected (100%)\n  such as: -1\n  rows: SQL\nEVIDENCE```"
+    detail = f"```1 of 1 expectation not met.\n{place} failed: {rule}\n  observed: 1 of 1 row unexpected (100%)\n  such as: -1\n  rows: SQL```"
     runbook = "Runbook: https://wiki.example.com/growth"
     gist = f"1 of 1 expectation not met. {place} {rule} Observed: 1 of 1 row unexpected (100%)."
     orders, orders_page = broken(shop, "orders", "TUE", "finance")
@@ -162,7 +162,7 @@ def tuesday_a_slow_api_loses_no_owner_and_a_waiver_needs_a_person(shop, proxy):
     waived = "suite:marts.funnel (owner growth)"
     shop.heard(
         growth=[
-            said(shop, f"Waiver by Aiko for TUE: {waived}. Nothing is held back.", detail.replace("```1", "```waived: refund day\n1").replace("\nEVIDENCE", "")),
+            said(shop, f"Waiver by Aiko for TUE: {waived}. Nothing is held back.", detail.replace("```1", "```waived: refund day\n1")),
             said(shop, f"Resolved: {waived} was waived for TUE. It had been failing since TUE."),
         ],
         finance=[f"<@U0FINANCE> {orders}"],

@@ -143,7 +143,8 @@ def _worded(body):
         r"(?<=since )\d\d:\d\d": "TIME",
         r"(?<=published at )\d\d:\d\d": "TIME",
         r"\S+(?= of work)": "SOME",
-        r"(?<=  rows: )SELECT[^`]*?(?=\n\w|```)": "SQL",
+        r"(?s)(?<=  rows: )SELECT.*?(?=```)": "SQL",
+        r"(?<=no table raw.late\.).*?(?=```)": "",
         r"(?<=status code: -9\.).*?cancellation\.": "",
     }.items():
         text = re.sub(pattern, word, text)
