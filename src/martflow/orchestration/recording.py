@@ -26,7 +26,7 @@ def recorded(run: Run) -> Iterator[None]:
     try:
         with repeatedly("write the run record", partial(write_record, run, record), every=_RECORD_EVERY):
             yield
-        take_stock(run)
+            take_stock(run)
     finally:
         run.seconds += time.monotonic() - started
         for day in run.days:

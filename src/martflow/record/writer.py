@@ -3,12 +3,12 @@
 import json
 import threading
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date, datetime
 
 from martflow.planning.findings import LONGEST_MESSAGE
 from martflow.planning.outcomes import Job, Outcome, bytes_billed
-from martflow.problems import WarehouseError
 from martflow.record.tables import EXPECTATIONS, FIELDS, FORMAT_VERSION, NODES, RUNS
 from martflow.warehouse.protocol import Warehouse
 
@@ -87,17 +87,15 @@ class Record:
 
     def flush(self) -> None:
         """Rows that cannot be written stay for the next call, and keep no other table's from being written."""
-        with self._writing:
-            failure = None
-            for table, rows in reversed(self._unwritten.items()):
-                try:
-                    if batch := rows[:]:
-                        self.warehouse.append(self.warehouse.placement.record(table), FIELDS[table], batch)
-                        del rows[: len(batch)]
-                except WarehouseError as error:
-                    failure = error
-            if failure:
-                raise failure
+        with self._writing, ThreadPoolExecutor(self.warehouse.lookups_at_once) as pool:
+            writes = [pool.submit(self._write, table) for table in reversed(FIELDS) if self._unwritten[table]]
+        for write in writes:
+            write.result()
+
+    def _write(self, table: str) -> None:
+        batch = self._unwritten[table][:]
+        self.warehouse.append(self.warehouse.placement.record(table), FIELDS[table], batch)
+        del self._unwritten[table][: len(batch)]
 
     def _add(self, table: str, run_date: date, **values: object) -> None:
         common: dict[str, object] = {
