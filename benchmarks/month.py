@@ -14,6 +14,8 @@ from benchmarks import on_bigquery
 from benchmarks.processes import Usage, martflow, measure, running_server
 
 MARTS, NIGHTS = int(os.environ.get("MARTFLOW_MONTH_MARTS", "60")), int(os.environ.get("MARTFLOW_MONTH_NIGHTS", "30"))
+WORST_NIGHTS = min(NIGHTS, 5)
+"""In the worst case every night is alike, so a few tell as much as a month."""
 START, HISTORY, LOOK_BACK = date(2025, 3, 1), 730, 5
 ROWS_A_DAY = 80
 """Each mart sums them up in 8."""
@@ -108,7 +110,7 @@ def month(tool: Callable[..., object], is_worst: bool) -> Month:
             run(START)
             stand_in.statements.clear()
             stand_in.seconds_a_statement, stand_in.seconds_a_byte = on_bigquery.SECONDS_A_STATEMENT, SECONDS_A_BYTE
-            for night in range(1, NIGHTS + 1):
+            for night in range(1, (WORST_NIGHTS if is_worst else NIGHTS) + 1):
                 for statement in loads(night, is_worst, rng):
                     admin.query(statement).result()
                 found.seconds += run(START + timedelta(night)).seconds

@@ -7,7 +7,7 @@ from datetime import date
 
 from martflow.modes.grain import DAYS
 from martflow.planning.choice import Choice, choose
-from martflow.planning.outcomes import Outcome, Status
+from martflow.planning.outcomes import Job, Outcome, Status
 from martflow.planning.planner import drops_rows
 from martflow.problems import Location, Problem
 from martflow.project.calendar import date_spans
@@ -55,6 +55,8 @@ class IncrementTask:
     task: MartTask
     _ended: dict[date, Outcome] = field(default_factory=dict)
     _has_written: bool = False
+    _wasted: dict[date, Sequence[Job]] = field(default_factory=dict)
+    """The jobs of a shared statement that failed. They count for the first of its dates."""
 
     def run(self) -> None:
         task, run = self.task, self.task.run
@@ -160,7 +162,7 @@ class IncrementTask:
 
         outcome = task.attempt(work, attempt)
         if outcome.status != Status.SUCCEEDED:
-            task.run.stored.charge.jobs.extend(outcome.jobs)  # No date's outcome would count them.
+            self._wasted[days[0]] = outcome.jobs
             return
         for day in days:
             self._report(decision, day, self._outcome_of(day, work, outcome, written))
@@ -223,7 +225,7 @@ class IncrementTask:
 
     def _report(self, decision: Decision, day: date, outcome: Outcome) -> None:
         verdicts = (decision.judge.verdicts.get(each) for each in decision.choice.builds.get(day, ()))
-        self._ended[day] = outcome
+        outcome = self._ended[day] = replace(outcome, jobs=(*self._wasted.pop(day, ()), *outcome.jobs))
         self.task.run.report(day, outcome, next(filter(None, verdicts), None))
 
     def _obstacle(self, work: Work, decision: Decision, days: Sequence[date]) -> Outcome | None:

@@ -44,7 +44,7 @@ class Claims:
         if not attempts or attempts[-1].error_result:
             attempts.append(self.jobs.take_next(self._nothing, claim.token, len(attempts), self.stop))
         if attempts[-1].state != "DONE" and attempts[-1].query != self._nothing.sql:
-            while self.jobs.tagged(claim.token, self.stop)[-1].state != "DONE":
+            while any(each.state != "DONE" for each in self.jobs.tagged(claim.token, self.stop)):
                 self.stop.sleep(1)
             raise OvertakenError  # Its receipts may follow now.
 

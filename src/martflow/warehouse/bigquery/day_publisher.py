@@ -86,12 +86,13 @@ class DayPublisher(Publisher):
             jobs.append(self.jobs.run(merge, self.stop, tag))
             self._visibility.require_all(jobs[0])
 
-        Overwrite(self.jobs, self.catalog, self.mart.name, self.stamp, self.stop).run(
+        written = Overwrite(self.jobs, self.catalog, self.mart.name, self.stamp, self.stop).run(
             table,
             prepare=lambda _: [],
             write=write,
             finish=lambda each: apply_settings(each, self.mart, self._stamp_for(each, fields)),
         )
+        self._protection.after_writing(written, fields)
         return jobs[0]
 
 
