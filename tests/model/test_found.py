@@ -164,3 +164,13 @@ def test_a_correction_that_a_killed_run_has_taken_in_is_not_called_rewritten(sit
     run.finish()
     assert numbers(site, "daily") == [2]
     assert listed(site) == {"below": {"stale": [1]}}
+
+
+def test_a_table_that_becomes_a_partition_mart_lists_the_days_that_it_brings_along(site):
+    load(site, {1: 1, 2: 2}).marts(daily="SELECT day, SUM(n) AS n FROM raw.s GROUP BY day")
+    nights(site, 2)
+    load(site, {1: [1, 10], 2: 2, 3: 3}).marts(daily=DAILY)
+    nights(site, 3)
+    assert listed(site) == {"daily": {"redefined": [1, 2]}}
+    site.run(repair=True, redefined=True)
+    assert numbers(site, "daily") == [11, 2, 3]

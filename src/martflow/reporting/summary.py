@@ -234,9 +234,10 @@ class Summary:
     def _states(self) -> Mapping[str, MartState]:
         """A table that this run has built is as fresh as it can be, however often its sources change."""
         states = self.standing.states if self.standing else {}
-        named = {mart for marts in self.standing.changed_sources.values() for mart in marts} if self.standing else ()
+        changed = self.standing.changed_sources.values() if self.standing else ()
+        unbuilt = {mart for marts in changed for mart in marts} | {each.id for each in self.outcomes if each.causes}
         return {
-            node: replace(each, verdicts={}) if each.is_behind and node not in named else each
+            node: replace(each, verdicts={}) if each.is_behind and node not in unbuilt else each
             for node, each in states.items()
         }
 

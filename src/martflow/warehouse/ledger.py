@@ -130,6 +130,9 @@ def _as_written(
     owed = [each.run_date for each in ledger.history.receipts.values()] if info is None else []
     since = min(filter(None, [ledger.history.beginning.since, *owed]), default=None) if info is None else None
     found = _partitions_in_table(warehouse, mart, name, stop) if info and not info.is_view else None
+    if found and info and info.stamp and is_outdated:
+        # It was a `table`. Nothing tells which days have had late rows since, so they are listed, as built by that SQL.
+        found = {day: each._replace(definition=info.stamp.definition) for day, each in found.items()}
     since = since if found is not None or is_outdated else ledger.history.beginning.since
     beginning = Beginning() if is_outdated else ledger.history.beginning
     history = History(found or {}, beginning._replace(since=since, is_own=found is None))
