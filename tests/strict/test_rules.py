@@ -73,6 +73,7 @@ TESTED_APART = {
     "table read",
     "true filter",
     "set category",
+    "tagged column",
     "masking",
     "fine-grained DML",
     "clone chain",
@@ -142,6 +143,9 @@ def test_the_rules_of_governed_tables(stand_in, admin):
     table.schema = [table.schema[0], bigquery.SchemaField("s", "STRING", policy_tags=bigquery.PolicyTagList(["tag"]))]
     assert refused(stand_in, lambda: client.update_table(table, ["schema"], retry=None)) == "set category"
     admin.update_table(table, ["schema"])
+    stand_in.access.grants["*"].remove("categories.fineGrainedGet")
+    assert refused(stand_in, lambda: run(client, "SELECT s FROM d.t")) == "tagged column"
+    assert run(client, "SELECT n FROM d.t") == [(1,)]
     stand_in.governance.masked.add("tag")
     assert refused(stand_in, lambda: list(client.list_rows(table, retry=None))) == "masking"
     admin.query("CREATE ROW ACCESS POLICY one ON d.t GRANT TO ('allUsers') FILTER USING (n = 1)").result()

@@ -88,10 +88,11 @@ def _subject(pool: WorkPool, report: Report) -> str:
 
 
 def _recent_runs(client: SyncPrefectClient, deployments: list[DeploymentResponse]) -> list[FlowRun]:
-    """The latest first."""
+    """Those that have started, the latest first."""
+    started = {"after_": datetime.now(UTC) - MEMORY, "is_null_": False}
     return client.read_flow_runs(
         deployment_filter=DeploymentFilter.model_validate({"id": {"any_": [each.id for each in deployments]}}),
-        flow_run_filter=FlowRunFilter.model_validate({"start_time": {"after_": datetime.now(UTC) - MEMORY}}),
+        flow_run_filter=FlowRunFilter.model_validate({"start_time": started}),
         sort=FlowRunSort.START_TIME_DESC,
         limit=50,
     )
