@@ -1,6 +1,7 @@
 """Random nights, against what a person on call expects of a pager that rings once for each open key."""
 
 import random
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -81,6 +82,22 @@ def test_a_later_cause_rings_after_a_reminder_but_not_after_a_ring():
             incidents.report([cause(FAILURE, node, DAY + timedelta(days=night))], night)
             incidents.page(FAILURE)
     assert [each.node for each in desk.rings] == ["old", "new"]
+
+
+@pytest.mark.parametrize("order", [(DEADLINE, FAILURE), (FAILURE, DEADLINE)])
+@pytest.mark.parametrize(("behind", "rings"), [({"raw"}, 1), ({"other"}, 2), (set(), 2)])
+def test_a_failure_and_a_deadline_behind_it_ring_once_and_end_together(order, behind, rings):
+    desk = Desk()
+    incidents = Incidents(desk, desk, "p", is_retry=False)
+    causes = {FAILURE: cause(FAILURE, "raw", DAY), DEADLINE: replace(cause(DEADLINE, "a", DAY), behind=behind)}
+    for kind in order:
+        incidents.report([causes[kind]], now=0)
+        incidents.page(kind)
+    assert len(desk.rings) == rings
+    incidents.mend({(FAILURE, "raw"): Mend(DAY, 1, None)})
+    assert len(desk.open) == 1
+    incidents.mend({(DEADLINE, "a"): Mend(DAY, 1, None)})
+    assert desk.open == set()
 
 
 def test_a_success_for_an_earlier_date_or_from_before_the_failure_mends_nothing():

@@ -78,7 +78,7 @@ def test_a_page_has_room_for_the_way_to_recover_however_long_the_cause(folder):
     page = Origin(project.settings, "prod", "http://link").page_text(replace(alert, headline="y" * 2000))
     recovery = "prefect deployment run build-marts/recovery -p date=2025-03-10 -p target=prod"
     assert (len(page), page.endswith(f"run: {recovery} http://link")) == (1024, True)
-    assert alert.advice[1][1] == f"""{recovery} -p 'waive=["raw.late"]' -p 'reason="waived from the alert"'"""
+    assert alert.advice[1][1] == f"""{recovery} -p 'waive=["raw.late"]' -p 'waived_by=""' -p 'reason=""'"""
 
 
 @pytest.mark.parametrize(("mention", "ping"), [("U012AB", "<@U012AB> "), ("S012AB", "<!subteam^S012AB> ")])

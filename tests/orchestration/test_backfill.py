@@ -132,7 +132,7 @@ def test_a_failed_date_holds_back_what_builds_on_it_and_resume_does_the_rest(fol
     pages = api.artifacts(failed.json["runs"][0]["flow_run_id"])
     assert "failed: 1 of 3 dates built, 2 failed;" in pages["martflow-progress"]
     assert "```\nmartflow backfill --resume --from 2025-03-01" in pages["martflow-progress"]
-    assert ["marts.total", "blocked", "2025-03-02 to 2025-03-03", "marts.daily@2025-03-02"] in [
+    assert ["marts.total", "blocked", "2025-03-02 to 2025-03-03", "marts.daily for 2025-03-02"] in [
         list(row.values())[:4] for row in json.loads(pages["martflow-nodes"])
     ]
     assert nodes["total", "3"]["blocked_by"] == ["shop-prod.marts.daily@2025-03-02"]
@@ -279,7 +279,7 @@ def test_a_backfill_shows_each_unmet_warning(folder, api):
     suite = "expectations: [{type: expect_column_values_to_be_null, kwargs: {column: n}, severity: warning}]"
     load(only(folder, "clean", "daily"), {1: 1, 2: 1}).write({"expectations/marts/daily.yml": suite})
     result = backfill(folder, 1, 2)
-    assert (result.code, "suite:marts.daily@2025-03-02 has warnings" in result.stderr) == (0, True)
+    assert (result.code, "suite:marts.daily for 2025-03-02 has warnings" in result.stderr) == (0, True)
     assert "Validation warnings" in api.artifacts(result.json["runs"][0]["flow_run_id"])["martflow-summary"]
 
 

@@ -68,7 +68,7 @@ def test_a_replaced_block_stays_while_any_automation_uses_it(workspace):
     both = ["slack-webhook/martflow-slack", "webhook/martflow-slack"]
     with as_cloud():
         workspace.set_up(SLACK_URL=ELSEWHERE)
-        ours = workspace.automations()["martflow-sla"]
+        ours = workspace.automations()["martflow-slack"]
         request("POST", "/automations/", {"name": "theirs", "trigger": ours["trigger"], "actions": ours["actions"]})
         workspace.set_up(parts=["webhooks"], SLACK_URL=SLACK)
         assert (workspace.blocks(), slack_url()) == (both, SLACK)
@@ -144,9 +144,8 @@ def test_through_prefects_slack_and_pagerduty_blocks_text_stays_text(site):
 
 def test_on_cloud_a_crash_pages_with_the_runs_own_words(site):
     _, pager = set_up(site, "cloud")
-    flow_id = request("POST", "/flows/", {"name": "build-marts"})["id"]
-    parameters = {"target": "prod", "date": "2025-03-10"}
-    run = request("POST", "/flow_runs/", {"flow_id": flow_id, "parameters": parameters, "tags": [events.ON_CALL_TAG]})
+    recovery = site.pool().deploy("recovery").ids["recovery"]
+    run = request("POST", f"/deployments/{recovery}/create_flow_run", {"parameters": {"date": "2025-03-10"}})
     request("POST", f"/flow_runs/{run['id']}/set_state", {"state": {"type": "CRASHED", "message": "x" * 2000}})
     (page,) = eventually(lambda: site.receiver.bodies(pager), 30)
     summary = page["payload"]["summary"].strip()
@@ -183,7 +182,7 @@ def trials(site):
 
 
 @pytest.mark.parametrize("route", ["server", "cloud", "cloud, other addresses"])
-def test_doctor_sends_a_test_through_all_four_automations_and_leaves_nothing(site, route):
+def test_doctor_sends_a_test_through_each_automation_that_speaks_and_leaves_nothing(site, route):
     slack, pager = set_up(site, route)
     before = (request("POST", "/flow_runs/filter", {}), site.automations())
     if route == "server":
@@ -192,6 +191,7 @@ def test_doctor_sends_a_test_through_all_four_automations_and_leaves_nothing(sit
         with as_cloud():
             found = trials(site)
     incident, (page, *later) = found.pop("incident"), site.receiver.bodies(pager)
+    assert found.pop("martflow-resume").status == "skipped"
     assert [each.status for each in found.values()] == ["passed"] * 4, found
     assert ["This is a TEST" in json.dumps(each) for each in (page, *site.receiver.bodies(slack))] == [True] * 3
     if route == "cloud":
@@ -217,7 +217,7 @@ def test_doctor_notices_a_receiver_that_refuses(site, monkeypatch, route, expect
     request("PATCH", f"/automations/{site.automations()['martflow-heartbeat']['id']}", {"enabled": False})
     site.receiver.replies.extend([(404, "no_service")] * 50)
     found = trials(site)
-    assert found.pop("martflow-heartbeat").status == "skipped"
+    assert [found.pop(f"martflow-{name}").status for name in ("heartbeat", "resume")] == ["skipped"] * 2
     assert [(each.status, expected in each.message) for each in found.values()] == [("failed", True)] * 3, found
     assert "Set MARTFLOW_PAGER_ROUTING_KEY" in found["martflow-paging"].message
     assert "s3cret" not in str(found)
@@ -234,5 +234,9 @@ def test_doctor_tells_an_event_that_was_lost_from_an_automation_that_did_not_fir
         found = trials(site)
     assert "never reached Prefect" in found["martflow-paging"].message
     assert "nothing fired" in found["martflow-slack"].message
-    assert [found[f"martflow-{name}"].status for name in ("paging", "slack", "sla")] == ["failed", "failed", "skipped"]
+    assert [found[name].status for name in ("martflow-paging", "martflow-slack", "sla")] == [
+        "failed",
+        "failed",
+        "skipped",
+    ]
     assert request("POST", "/flow_runs/filter", {"sort": "EXPECTED_START_TIME_DESC"})[0]["state_type"] == "CANCELLED"

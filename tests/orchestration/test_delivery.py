@@ -57,9 +57,9 @@ def receiver(workspace, monkeypatch):
 def deliver(workspace, *owners):
     """A message for each, and a page."""
 
-    def work(outbox):
+    def work(_):
         origin = Origin(workspace.folder.load().settings, "prod")
-        with delivery.Delivery(origin, "martflow.test", outbox) as sending:
+        with delivery.Delivery(origin, "martflow.test") as sending:
             for owner in owners:
                 sending.tell(Alert("failure", "Bad.", owner=owner))
             sending.page(Alert("failure", "Bad."), "the key")
@@ -131,7 +131,7 @@ def pasted(command):
 
 def crash_message(settings, flow_name, parameters, at):
     run = SimpleNamespace(parameters=parameters, expected_start_time=at, run_count=1)
-    event = SimpleNamespace(payload={}, resource={"prefect.state-name": "Crashed", "prefect.state-message": "<!here>"})
+    event = SimpleNamespace(event="prefect.flow-run.Crashed", payload={}, resource={"prefect.state-message": "<!here>"})
     text = templates.slack_text(settings).replace("flow_run | ui_url", "''")
     SendNotification.validate_template(text, "body")
     return render_user_template_sync(text, {"flow_run": run, "flow": SimpleNamespace(name=flow_name), "event": event})
@@ -139,10 +139,16 @@ def crash_message(settings, flow_name, parameters, at):
 
 @pytest.mark.parametrize("text", NASTY)
 def test_advice_gives_a_deployment_the_very_parameters_of_the_run(folder, text):
-    settings, asked = folder.load().settings, {"target": text, "select": [text, "b+"], "reason": text}
+    settings, asked = folder.load().settings, {"target": text, "select": [text, "b+"]}
+    waiver = {"waive": [text], "reason": text, "waived_by": text}
     for flow_name, deployment, dates, more in (
         ("build-marts", "build-marts/recovery", {"date": "2025-03-10"}, {}),
-        ("backfill", "backfill/backfill", {"first_date": "2025-03-01", "last_date": "2025-03-02"}, {"resume": True}),
+        (
+            "backfill",
+            "backfill/backfill",
+            {"first_date": "2025-03-01", "last_date": "2025-03-02"} | waiver,
+            {"resume": True},
+        ),
     ):
         stopped = Request.of(asked | dates | {"is_deployed": True, "reapply": True, "allow_uncommitted": True}).resumed(
             []

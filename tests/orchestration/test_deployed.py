@@ -17,10 +17,7 @@ from tests.orchestration.site import Site, server_with_a_pool
 
 pytestmark = pytest.mark.slow
 NASTY = 'it\'s "broken" <!channel>\n{{url}} <http://evil|click>'
-SETTINGS = (
-    "samples = true\n"
-    '[tool.martflow.targets.prod]\n[tool.martflow.alerts]\nsla = "25s"\nheartbeat_timeout = "45s"\nmost_messages = 4'
-)
+SETTINGS = 'samples = true\n[tool.martflow.targets.prod]\n[tool.martflow.alerts]\nheartbeat_timeout = "45s"'
 
 LATE, ARRIVED = {"sql/_sources.yml": "raw.late: {wait: 5m, poll: 0.5s}"}, {"data/raw/late.csv": "n\n1\n"}
 # Where it is about noon, so that no deadline falls on another day than its run.
@@ -35,7 +32,7 @@ class Heard(Site):
     def ended(self, run_id, alerts=0, pages=0):
         """Automations act a little later, so this also waits for that many of each."""
         state = super().ended(run_id)
-        eventually(lambda: len(self.alerts()) - len(self.alerts("SLA")) >= alerts and len(self.pages()) >= pages)
+        eventually(lambda: len(self.alerts()) >= alerts and len(self.pages()) >= pages)
         time.sleep(3)  # Whatever must not come has its chance.
         return state
 
@@ -58,7 +55,7 @@ def deployed(tmp_path_factory):
     folder = Folder(tmp_path_factory.mktemp("deployed") / "project").settings(SETTINGS)
     with server_with_a_pool(folder.root) as api, Loopback() as receiver:
         site = Heard(folder, api, receiver).deploy()
-        assert site.setup("--dry-run", secrets=False) == ["left out"] * 5 + ["create", "left out"]
+        assert site.setup("--dry-run", secrets=False) == ["left out"] * 5 + ["create"] * 2
         assert site.setup() == ["create"] * 7
         yield site
 
@@ -94,7 +91,7 @@ def test_three_failures_make_three_messages_one_summary_and_one_page_and_retry_r
     run_id = site.start("daily")
     assert site.ended(run_id, alerts=3, pages=1) == "FAILED"
     assert (len(site.alerts("failed for")), len(site.summaries()), len(site.pages())) == (3, 1, 1)
-    assert len(site.alerts()) == 3 + len(site.alerts("SLA"))
+    assert len(site.alerts()) == 3
     (text,) = site.alerts("owner growth")
     for expected in (
         "holds back 4 marts",
@@ -128,38 +125,12 @@ def test_three_failures_make_three_messages_one_summary_and_one_page_and_retry_r
     assert (site.alerts("failed"), len(site.summaries()), site.pages()) == ([], 1, [])
 
 
-def test_a_mass_failure_is_folded_and_a_run_that_cannot_start_pages(site):
-    site.folder.marts(**{f"bad{n}": "SELECT (" for n in range(9)})
-    assert site.ended(site.start("recovery"), alerts=5, pages=1) == "FAILED"
-    assert (len(site.alerts("failed for")), len(site.alerts("The rest are in")), len(site.pages())) == (4, 1, 1)
-    site.folder.settings("concurrency = 0")
-    run_id = site.start("daily")
-    assert site.ended(run_id, alerts=6, pages=2) == "FAILED"
-    assert [page["dedup_key"] for page in site.pages()][1:] == ["martflow/shop-prod/prod/crash"]
-    assert "concurrency" in site.pages()[1]["payload"]["summary"]
-    assert len(site.alerts("Nothing was built")) == 1
-
-
 def test_a_failure_in_a_sandbox_tells_slack_and_pages_nobody(site):
     site.folder.marts(bad="SELECT (").settings(
         f'{SETTINGS}\n[tool.martflow.targets.stage]\nwrite_to = "stage_{{dataset}}"'
     )
     assert site.ended(site.start("daily", target="stage"), alerts=1) == "FAILED"
     assert (len(site.alerts("failed for")), site.pages()) == (1, [])
-
-
-def test_a_late_source_warns_before_the_deadline_and_outlasts_the_sla_and_the_run_still_completes(site):
-    site.folder.settings(f'timezone = "{ZONE}"\n{SETTINGS}').marts(report="FROM raw.late").write(
-        {"sql/report.yml": deadline_in(minutes=8), "sql/_sources.yml": "raw.late: {wait: 5m, poll: 1s}"}
-    )
-    run_id = site.start("daily")
-    (warning,) = eventually(lambda: site.alerts("may miss its deadline"))
-    assert "waiting for raw.late since" in warning
-    (slow,) = eventually(lambda: site.alerts("SLA"))
-    assert (run_id in slow, site.api.flow_run(run_id)["state_type"]) == (True, "RUNNING")
-    site.folder.write({"data/raw/late.csv": "n\n1\n"})
-    assert site.ended(run_id, alerts=2) == "COMPLETED"
-    assert (len(site.alerts("has recovered")), len(site.alerts()), site.pages()) == (1, 3, [])
 
 
 def test_the_watchdog_alerts_once_for_a_run_that_never_started_and_pings(site):

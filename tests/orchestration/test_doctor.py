@@ -287,11 +287,13 @@ def test_what_init_writes_for_a_cloud_pool_deploys_the_pinned_martflow(workspace
 def test_setup_mends_automations_that_are_doubled_out_of_date_or_left_over(healthy):
     slack = healthy.automations()["martflow-slack"]
     request("POST", "/automations/", {key: slack[key] for key in ("name", "trigger", "actions")})
+    request("POST", "/automations/", {"name": "martflow-paging"} | {key: slack[key] for key in ("trigger", "actions")})
     healthy.folder.settings(SETTINGS.replace('sla = "4h"', 'heartbeat_timeout = "20m"'))
     assert {name: message.split(".")[0] for name, message in healthy.failures().items()} == {
         "automation martflow-slack": "There are 2 of this name, and each one acts",
         "automation martflow-heartbeat": "It does not match the settings and blocks",
-        "automation martflow-sla": "It is left over: [tool",
+        "automation martflow-resume": "It does not match the settings and blocks",
+        "automation martflow-paging": "It is left over: the pager is not configured",
     }
     healthy.set_up()
     assert healthy.failures() == {}
@@ -330,7 +332,7 @@ def test_the_printed_commands_work_as_pasted(workspace, receiver):
     closed = {"is_paused": True, "concurrency_limit": 1}
     request("PATCH", "/work_pools/martflow", closed)
     request("PATCH", "/work_pools/martflow/queues/default", closed)
-    request("PATCH", f"/automations/{workspace.automations()['martflow-sla']['id']}", {"enabled": False})
+    request("PATCH", f"/automations/{workspace.automations()['martflow-resume']['id']}", {"enabled": False})
     for name in (DAILY, WATCHDOG):
         saved = request("GET", f"/deployments/name/{name}")
         request("PATCH", f"/deployments/{saved['id']}/schedules/{saved['schedules'][0]['id']}", {"active": False})

@@ -81,7 +81,7 @@ def test_a_failure_blocks_its_branch_alone_and_prefect_shows_it(five, api):
     rows = json.loads(api.artifacts(run_id)["martflow-nodes"])
     assert (len(rows), list(rows[1].values())) == (7, ["marts.table4", "blocked", "marts.table1", "", "sql/table4.sql"])
     resumed = five.run("--resume", "--select", "table2+", "--exclude", "table4").json["flow_run_id"]
-    assert api.flow_run(resumed)["name"] == f"{DAY} resumed, only table2+, without table4"
+    assert api.flow_run(resumed)["name"] == f"{DAY} on local, resumed, only table2+, without table4"
 
     summary = api.artifacts(run_id)["martflow-summary"]
     assert f"To go on from here, run:\n\n```\nmartflow run --resume --date {DAY} --target local\n```" in summary
@@ -213,7 +213,7 @@ def test_the_flow_can_be_called_from_python(five, api):
     five.settings("run_date_offset = -1")
     state = build_marts(target="local", select=["+table3"], project_dir=str(five.root), return_state=True)
     run = api.latest_run(five)
-    day = run["name"].removesuffix(" only +table3")
+    day = run["name"].removesuffix(" on local, only +table3")
     days_back = datetime.fromisoformat(run["expected_start_time"]).date() - datetime.fromisoformat(day).date()
     assert (state.is_completed(), days_back.days, state.result()["date"]) == (True, 1, day)
 

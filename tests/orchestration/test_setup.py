@@ -88,13 +88,13 @@ def test_another_projects_key_is_shared_but_not_replaced(workspace, tmp_path, mo
 
 def test_a_paused_automation_is_named_and_stays_paused_through_an_update(workspace):
     workspace.set_up(SLACK_URL=SLACK)
-    sla = workspace.automations()["martflow-sla"]["id"]
-    request("PATCH", f"/automations/{sla}", {"enabled": False})
+    slack = workspace.automations()["martflow-slack"]["id"]
+    request("PATCH", f"/automations/{slack}", {"enabled": False})
     workspace.folder.settings(SETTINGS.replace("4h", "5h"))
     for action in ("update", "unchanged"):
-        change = workspace.set_up()[-1]
-        assert (change.action, change.note.endswith(f"prefect automation resume --id {sla}")) == (action, True)
-    assert not workspace.automations()["martflow-sla"]["enabled"]
+        change = workspace.set_up(parts=["automations"])[0]
+        assert (change.action, change.note.endswith(f"prefect automation resume --id {slack}")) == (action, True)
+    assert not workspace.automations()["martflow-slack"]["enabled"]
 
 
 def test_init_names_the_project_and_its_key_after_its_folder(tmp_path):

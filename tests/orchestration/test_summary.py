@@ -226,3 +226,15 @@ def test_the_incident_of_a_weekly_mart_ends_when_a_later_night_mends_it(nights):
     night = nights.night(4)
     assert "Mended 2025-03-03 of marts.daily: it was missing." in night.page
     assert night.pages == ["resolve"]
+
+
+def test_a_mended_past_date_is_not_called_resolved_while_the_nights_own_date_fails(nights):
+    folder = with_daily(nights.folder).write({"expectations/marts/daily.yml": POSITIVE})
+    load(folder, (1, -1))
+    nights.night(1)
+    load(folder, (1, 1), (2, -1))
+    night = nights.night(2)
+    assert "Mended 2025-03-01 of marts.daily" in night.page
+    (message,) = night.alerts["main"]
+    assert "failed for 2025-03-02. It holds back 1 mart: marts.daily. It has been failing since 2025-03-01." in message
+    assert night.pages == ["trigger"]

@@ -39,11 +39,22 @@ def test_a_deadline_is_at_risk_then_missed_then_recovered_each_once(watch):
 
     progress.update(Activity(SOURCE, at(5, 10), waiting_for="rows"))
     assert look(5, 57) == []
-    assert look(5, 59) == [("at-risk", "waiting for raw.orders since 05:10; 52m of work remain; due 07:00")]
+    assert look(5, 59) == [
+        ("at-risk", "waiting for raw.orders since 05:10; 52m of work follow once that has come; due 07:00")
+    ]
     assert look(6, 30) == []
     assert [news for news, _ in look(7, 0) + look(7, 1)] == ["missed"]
     progress.update(Outcome(B, Kind.MART, Status.SUCCEEDED, ended_at=at(7, 20)))
     assert look(7, 21) + look(7, 22) == [("recovered", "published at 07:20; due 07:00")]
+
+
+def test_a_missed_deadline_waits_for_the_first_look_at_its_source_and_then_names_it(watch):
+    progress = Progress(watch.plan.kinds)
+    progress.update(Activity(SOURCE, at(7, 5)))
+    assert watch.review(progress.snapshot(), at(7, 5)) == []
+    (notice,) = watch.review(progress.snapshot(), at(7, 6))
+    assert notice.detail == "still looking for raw.orders; 52m of work follow once that has come; due 07:00"
+    assert notice.behind == {SOURCE}
 
 
 @pytest.mark.parametrize("news", [News.MET, News.RECOVERED, News.MISSED])

@@ -163,7 +163,7 @@ def test_a_weekly_season_learns_each_weekday_apart_and_the_plot_keeps_failed_dat
     site.load("s", [(later := days[-1] + timedelta(7), 0, 8_100_000)])
     driven = site.start(later).finish()
     day, outcome = driven.run.days[0], outcome_of(driven.summary, "raw.s")
-    assert validation_card(day, outcome) == "suite:raw.s passed for 2025-03-22"
+    assert validation_card(day, outcome) == "2025-03-22 passed: suite:raw.s"
     assert "within 10% of 8000000, the median of the last 1 Saturdays" in outcome.findings[0].expected
     page = validation_page(day, outcome)
     assert "| 2025-03-15 Sat | 2,000,000 | 7,200,000 to 8,800,000 | failed |" in page

@@ -13,7 +13,7 @@ from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.objects import FlowRun
 from prefect.events import emit_event
-from prefect.events.schemas.automations import Automation, EventTrigger
+from prefect.events.schemas.automations import Automation, CompoundTrigger, EventTrigger
 from prefect.states import Cancelled
 
 from martflow.alerts import pager, slack
@@ -31,12 +31,14 @@ TIME_TO_RING = 30
 _TEXT = "This is a TEST from `martflow doctor`. Nothing is wrong."
 # The SLA's message starts with the run's name.
 _RUN_NAME = "[This is a TEST from martflow doctor. Nothing is wrong.]"
+_SLA = "sla"
 _RECENT = timedelta(minutes=15)
 _NAMESPACES = ("prefect", "prefect-cloud")
 
 
 @dataclass(frozen=True)
 class _Trial:
+    name: str
     automation: Automation
     sent: list[str]
     """The ids of its events."""
@@ -64,19 +66,21 @@ def send_test_alerts(client: SyncPrefectClient, project: Project, target: str, s
         if any(automation_faults(saved, wanted)):
             why = f"It is left out: {wanted}." if isinstance(wanted, str) else "Mend the automation first."
             yield Diagnosis(f"test alert {name}", "skipped", why)
+        elif name == names.resume:
+            yield Diagnosis(f"test alert {name}", "skipped", "Only a real daily run that crashes can try it.")
         else:
             ready.append(saved[0])
     if not ready:
         return
-    sla_block = names.slack if names.slack in channels else names.pager
-    blocks = {names.slack: names.slack, names.paging: names.pager, names.sla: sla_block}
+    blocks = {names.slack: names.slack, names.paging: names.pager}
     run = client.create_flow_run(
         Flow(lambda: None, name="martflow-doctor"), name=_RUN_NAME, parameters={"target": target}
     )
     waiting: list[_Trial] = []
     has_paged = False
     try:
-        waiting += (_Trial(each, _send(origin, each, run), blocks.get(each.name)) for each in ready)
+        for each in ready:
+            waiting += (_Trial(name, each, sent, blocks.get(each.name)) for name, sent in _send(origin, each, run))
         give_up_at = time.monotonic() + PATIENCE
         while waiting and time.monotonic() < give_up_at:
             stop.sleep(2)
@@ -121,30 +125,39 @@ def _post_to_an_owner(origin: Origin, block: str, url: str) -> Diagnosis:
     return Diagnosis(f"test alert {block}", "passed", "Slack took the test. Only you can check which channel shows it.")
 
 
-def _send(origin: Origin, automation: Automation, run: FlowRun) -> list[str]:
+def _send(origin: Origin, automation: Automation, run: FlowRun) -> Iterator[tuple[str, list[str]]]:
+    """The name of each test, and the ids of its events."""
     names, resource, trigger = origin.settings.names, events.run_resource(run.id), automation.trigger
+    if isinstance(trigger, EventTrigger):
+        yield automation.name, _let_the_window_close(names, trigger, run, events.DEPLOYED_TAG)
+        return
     if automation.name == names.slack:
-        sent = [events.emit_alert(origin, resource, Alert("test", _TEXT), relay=True)]
-    elif automation.name == names.paging:
-        sent = [events.emit_page(origin, resource, Alert("test", _TEXT), str(run.id), relay=True)]
+        event = events.emit_alert(origin, resource, Alert("test", _TEXT), relay=True)
     else:
-        # Nobody can wait hours for a window to close, so the event that opens it is dated back. The last event makes
-        # Prefect look at the window now. The first keeps an idle server from setting its clock by the old one.
-        assert isinstance(trigger, EventTrigger)
-        labels = {"prefect.resource.id": resource, "prefect.resource.name": _RUN_NAME}
-        flow = {"prefect.resource.id": f"prefect.flow.{run.flow_id}", "prefect.resource.name": names.flow(BUILD)}
-        tag = events.DEPLOYED_TAG if automation.name == names.heartbeat else events.ON_CALL_TAG
-        related = [events.tagged(tag), flow | {"prefect.resource.role": "flow"}]
-        emit_event("martflow.doctor", labels)
-        long_ago = datetime.now(UTC) - trigger.within - timedelta(seconds=1)
-        sent = [emit_event(next(iter(trigger.after)), labels, occurred=long_ago, related=related)]
-        time.sleep(1)
-        sent.append(emit_event("prefect.flow-run.Cancelled", labels, related=related))
+        event = events.emit_page(origin, resource, Alert("test", _TEXT), str(run.id), relay=True)
+    yield automation.name, [str(event.id)] if event else []
+    assert isinstance(trigger, CompoundTrigger)
+    for each in trigger.triggers:
+        if isinstance(each, EventTrigger) and "prefect.flow-run.Running" in each.after:
+            yield _SLA, _let_the_window_close(names, each, run, events.ON_CALL_TAG)
+
+
+def _let_the_window_close(names: Names, trigger: EventTrigger, run: FlowRun, tag: str) -> list[str]:
+    # Nobody can wait hours for a window to close, so the event that opens it is dated back. The last event makes
+    # Prefect look at the window now. The first keeps an idle server from setting its clock by the old one.
+    labels = {"prefect.resource.id": events.run_resource(run.id), "prefect.resource.name": _RUN_NAME}
+    flow = {"prefect.resource.id": f"prefect.flow.{run.flow_id}", "prefect.resource.name": names.flow(BUILD)}
+    related = [events.tagged(tag), flow | {"prefect.resource.role": "flow"}]
+    emit_event("martflow.doctor", labels)
+    long_ago = datetime.now(UTC) - trigger.within - timedelta(seconds=1)
+    sent = [emit_event(next(iter(trigger.after)), labels, occurred=long_ago, related=related)]
+    time.sleep(1)
+    sent.append(emit_event("prefect.flow-run.Cancelled", labels, related=related))
     return [str(event.id) for event in sent if event]
 
 
 def _diagnose(names: Names, trial: _Trial, news: dict[str, dict[str, Any]]) -> Diagnosis:
-    name, block = f"test alert {trial.automation.name}", trial.block
+    name, block = f"test alert {trial.name}", trial.block
     fix = (
         f"Check the address and key. {save_again(names, block)}" if block else "See the automation's events in Prefect."
     )
@@ -169,7 +182,7 @@ def _diagnose(names: Names, trial: _Trial, news: dict[str, dict[str, Any]]) -> D
             "The test event never reached Prefect. Events travel by WebSocket: let it through proxies and firewalls."
         )
         return Diagnosis(name, "failed", f"{cause} Check this machine's clock too.")
-    if on_cloud() and trial.automation.name in (names.heartbeat, names.sla):
+    if on_cloud() and trial.name in (names.heartbeat, _SLA):
         cause = "It did not fire. The test relies on an event that is dated back, which Prefect Cloud may ignore."
         return Diagnosis(name, "skipped", cause)
     fix = "Try again later." if on_cloud() else "Run the server's background services: `prefect server services start`."
