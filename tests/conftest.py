@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 # Before anything imports Prefect: no test may see the developer's own profile, or reach beyond loopback.
-for name in [name for name in os.environ if name.startswith("PREFECT_") or name == "GITHUB_ACTIONS"]:
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "GITHUB_"))]:
     del os.environ[name]
 _home = tempfile.TemporaryDirectory(prefix="martflow-tests-")
 os.environ.update(PREFECT_HOME=_home.name, DO_NOT_TRACK="1", NO_GCE_CHECK="true", NO_COLOR="1")

@@ -1,9 +1,20 @@
+"""A CSV file in sql/ is a mart."""
+
+import csv
+import io
+import random
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import pytest
+
+from martflow.project.changes import changed_nodes, uncommitted_files
 from martflow.sql.names import TableName
 from martflow.warehouse.stop import Stop
-from tests.helpers import on_both_in_ci
+from tests.driver import Site
+from tests.helpers import commit_all, on_both_in_ci, on_duckdb, short
+from tests.model.stories import POSITIVE, fill_by_hand, guard, listed, load, on_bigquery
+from tests.planning.stored import PARTITION, march
 
 EVERY_TYPE = (
     "id,code,name,share,price,is_on,day,at,local,clock,blob,Order Date\n"
@@ -26,7 +37,201 @@ def test_a_seed_has_the_same_rows_and_types_on_each_warehouse(bench):
         (-(2**63), None, None, None, 0, *[None] * 7),
         (
             *(1, "007", 'it\'s a \\n "b", |~^\nc @run_date', 0.1, Decimal("10.5"), True, date(2025, 1, 2)),
-            *(datetime(2025, 1, 2, tzinfo=UTC), datetime(2025, 1, 2, 3, 4, 5, 600000), time(9, 30), b"\0\1", "東"),
+            *(
+                datetime(2025, 1, 2, tzinfo=UTC),
+                datetime.fromisoformat("2025-01-02 03:04:05.6"),
+                time(9, 30),
+                b"\0\1",
+                "東",
+            ),
         ),
         (2, "010", "", 1e300, 100, False, *[None] * 6),
     ]
+
+
+@on_both_in_ci
+def test_any_text_arrives_as_pythons_csv_wrote_it(bench):
+    rng, text = random.Random(1), io.StringIO()
+    pieces = [*map(chr, range(32, 127)), *"\n\t\0\x1f¡¢東😀", "\\n", "\\x41", "'''", "--", "/*", "@run_date", "NULL"]
+    rows = [(n, *("".join(rng.choices(pieces, k=rng.randrange(12))) for _ in "ab")) for n in range(200)]
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([("line", "cells", "seed"), *rows])
+    bench.folder.write({"sql/t.csv": text.getvalue()})
+    bench.build("t")
+    assert sorted(bench.rows("SELECT * FROM marts.t")) == rows
+
+
+@on_both_in_ci
+def test_a_header_alone_is_an_empty_table(bench):
+    bench.folder.write({"sql/t.csv": "id,name\n"})
+    assert bench.build("t", settings="columns: {id: INT64}") == 0
+    assert bench.rows("SELECT SUM(id + 1) FROM marts.t") == [(None,)]
+
+
+@pytest.mark.slow
+def test_a_seed_of_the_largest_size_is_built(bench):
+    lines = [f"{n:07},{'x' * 90}\n" for n in range(10_100)]
+    bench.folder.write({"sql/t.csv": "".join(["code,words\n", *lines]).ljust(1_000_000, "\n")})
+    assert bench.build("t") == 10_100
+
+
+def night(site, day, **asked):
+    summary = site.run(march(day), **asked)
+    return {each.id.rpartition(".")[2]: each.status for each in summary.outcomes if each.kind == "mart"}
+
+
+@on_both_in_ci
+def test_a_seed_is_built_when_its_content_changes_and_its_readers_follow(bench):
+    site = Site(bench).marts(reader="SELECT n FROM marts.rates")
+    site.folder.write({"sql/rates.csv": "n\n1\n"})
+    assert night(site, 1)["rates"] == "succeeded"
+    site.folder.write({"sql/rates.csv": "\ufeffn\r\n1\r\n", "sql/rates.yml": "description: What we charge"})
+    assert night(site, 2)["rates"] == "skipped"
+    site.folder.write({"sql/rates.csv": "n\n2\n"})
+    assert listed(site)["rates"] == {"redefined": [2]}
+    assert night(site, 2, select=["rates"]) == {"rates": "succeeded"}
+    assert listed(site) == {"reader": {"stale": [2]}}
+    assert night(site, 2, resume=True) == {"rates": "skipped", "reader": "succeeded"}
+    assert site.rows("SELECT n FROM marts.reader") == [(2,)]
+
+
+@on_duckdb
+def test_only_its_rows_can_cause_a_build(bench):
+    site = guard(Site(bench), "rates", f"date_column: day\nallow_empty: true\n{POSITIVE}")
+    site.folder.write({"sql/rates.csv": "day,n\n2025-03-01,1\n"})
+    night(site, 1)
+    assert night(site, 2) == {"rates": "skipped"}
+    assert "succeeded" not in night(site, 1, last=march(2)).values()
+    site.folder.write({"sql/rates.yml": "columns: {n: FLOAT64}"})
+    assert night(site, 2, resume=True) == {"rates": "succeeded"}
+    site.folder.write({"sql/rates.csv": "day,n\n2025-03-01,2\n"})
+    assert night(site, 2, resume=True) == {"rates": "succeeded"}
+    assert night(site, 2, full_refresh=True, select=["rates"]) == {"rates": "succeeded"}
+
+
+@on_duckdb
+def test_an_edit_that_fails_its_suite_or_cannot_be_read_leaves_the_table_as_it_was(bench):
+    site = guard(Site(bench).marts(reader="SELECT n FROM marts.rates"), "rates", POSITIVE)
+    site.folder.write({"sql/rates.csv": "n\n1\n", "sql/rates.yml": "columns: {n: INT64}"})
+    night(site, 1)
+    for day, content in ((2, "n\n-1\n"), (3, "n\n-1\n"), (4, "n\none\n")):
+        site.folder.write({"sql/rates.csv": content})
+        assert night(site, day) == {"rates": "failed", "reader": "blocked"}
+    assert site.rows("SELECT n FROM marts.rates") == [(1,)]
+
+
+@on_duckdb
+def test_an_edited_seed_leaves_the_past_dates_of_its_reader_alone(bench):
+    daily = "SELECT day, n * rate AS n FROM raw.s, marts.rates WHERE day = @run_date"
+    site = load(Site(bench).marts(daily=(daily, PARTITION)), {1: 1, 2: 1})
+    for day in (1, 2):
+        site.folder.write({"sql/rates.csv": f"rate\n{10 * day}\n"})
+        night(site, day)
+    assert site.rows("SELECT n FROM marts.daily") == [(10,), (20,)]
+    assert listed(site) == {}
+
+
+@on_duckdb
+def test_undo_puts_back_the_table_that_a_seed_took_over(bench):
+    site = Site(bench)
+    fill_by_hand(site, "rates", "SELECT 7 AS n")
+    site.folder.write({"sql/rates.csv": "n\n1\n"})
+    night(site, 1)
+    assert site.undo("rates").has_succeeded
+    assert site.rows("SELECT n FROM marts.rates") == [(7,)]
+    assert night(site, 2) == {"rates": "succeeded"}
+
+
+@on_bigquery
+@pytest.mark.slow
+def test_descriptions_and_access_reach_bigquery_without_a_build(bench):
+    site, tag = Site(bench), "projects/p/locations/us/taxonomies/1/policyTags/2"
+    site.folder.write({"sql/people.csv": "id,email\n1,a@example.com\n"})
+    night(site, 1)
+    columns = f"columns: {{email: {{description: Where to write, policy_tag: {tag}}}}}"
+    site.folder.write({"sql/people.yml": f"labels: {{team: crm}}\n{columns}"})
+    assert night(site, 2) == {"people": "skipped"}
+    table = bench.admin.get_table(f"{site.prefix}people")
+    assert table.labels["team"] == "crm"
+    assert table.schema[1].description == "Where to write"
+    assert table.schema[1].policy_tags.names == (tag,)
+
+
+def test_a_seed_is_named_by_its_place_and_takes_only_the_defaults_that_fit(folder):
+    defaults = f"{PARTITION}owner: finance\nencoding: cp932\ncolumns: {{day: DATE}}\nallow_masked: true"
+    files = {
+        "sql/ref/deep/regions.CSV": "名\n東\n".encode("cp932"),
+        "sql/ref/~$regions.csv": "",
+        "sql/_defaults.yml": defaults,
+    }
+    folder.write(files).marts(days="SELECT @run_date AS day, `名` FROM ref.regions")
+    seed = folder.load().marts["shop-prod.ref.regions"]
+    assert (seed.settings.mode, seed.settings.partition_by, seed.settings.owner) == ("table", None, "finance")
+    assert folder.cli("check", "--json").json["errors"] == []
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"sql/t.sql": "SELECT 1 AS n"}, "sql/t.csv:1: sql/t.sql and sql/t.csv both build shop-prod.marts.t."),
+        ({"sql/t.csv": "n\n" * 500_001}, "sql/t.csv:1: the file has 1,000,002 bytes, over a seed's limit of 1,000,000"),
+        ({"sql/t.csv": "n\n" + "t\n" * 250_000, "sql/t.yml": "columns: {n: BOOL}"}, "sql/t.csv:1: written out in full"),
+        ({"sql/t.yml": "mode: view"}, "sql/t.yml:1: a seed is a table."),
+        ({"sql/t.yml": "depends_on: [raw.a]"}, "sql/t.yml:1: depends_on is for a query"),
+        ({"sql/u.sql": "SELECT 1 AS n", "sql/u.yml": "skip_rows: 1"}, "sql/u.yml:1: skip_rows is for a seed"),
+        ({"sql/t.yml": "columns: {n: ARRAY<INT64>}"}, "sql/t.yml:1: a seed cannot hold ARRAY<INT64>."),
+        ({"sql/t.yml": "columns: {nn: STRING}"}, "sql/t.yml:1: columns: no column nn in marts.t."),
+        ({"sql/t.yml": "columns: {n: DATE}"}, "sql/t.csv:2: n has '1', not a valid DATE"),
+        ({"sql/t.csv": "n\n1\n2\nx\n"}, "If the column is text, say so in `columns` of sql/t.yml."),
+        ({"sql/t.csv": "Rates\nn,m\n1,2\n"}, "set `skip_rows` in sql/t.yml."),
+        ({"sql/t.csv": "price ($)\n1\n"}, "sql/t.csv:1: BigQuery"),
+        ({"sql/u.sql": "SELECT m FROM marts.t"}, "sql/u.sql:1: no column m in marts.t."),
+        ({"sql/u.csv.txt": "n\n"}, "Rename it to u.csv."),
+    ],
+)
+def test_check_names_each_mistake(folder, files, expected):
+    (error,) = folder.write({"sql/t.csv": "n\n1\n"} | files).cli("check", "--json").json["errors"]
+    assert expected in "{path}:{line}: {message}".format(**error)
+
+
+def test_git_shows_an_edited_and_a_removed_seed(folder):
+    folder.marts(reader="FROM ref.gone").write({f"sql/ref/{name}.csv": "n\n1\n" for name in ("same", "edited", "gone")})
+    commit_all(folder.root)
+    (folder.write({"sql/ref/edited.csv": "n\n2\n"}).root / "sql/ref/gone.csv").unlink()
+    assert set(map(short, changed_nodes(folder.load(), "main"))) == {"ref.edited", "ref.gone"}
+    assert uncommitted_files(folder.root) == ["sql/ref/edited.csv", "sql/ref/gone.csv"]
+
+
+def test_impact_and_unit_tests_know_its_columns(folder):
+    case = "tests: [{name: a, given: {ref.rates: [{code: 1, rate: 2}]}, expect: [{label: 1x}]}]"
+    folder.write({"sql/ref/rates.csv": "code,rate\n007,1.5\n", "tests/marts/labels.yml": case})
+    folder.marts(labels="SELECT code || 'x' AS label FROM ref.rates", doubled="SELECT 2 * rate AS r FROM ref.rates")
+    assert folder.cli("test").code == 0
+    impact = folder.cli("impact", "ref.rates.rate").stdout
+    assert "marts.doubled" in impact
+    assert "marts.labels" not in impact
+
+
+def test_the_catalogue_shows_its_columns_and_none_of_its_values(folder):
+    folder.write({"sql/ref/people.csv": "email\nann@example.com\n"}).marts(reader="SELECT * FROM ref.people")
+    written = folder.cli("docs", "--json").json
+    pages = {path.name: path.read_text() for path in (folder.root / written["folder"]).rglob("*.html")}
+    assert "email" in pages["ref.people.html"]
+    assert "email" in pages["marts.reader.html"]
+    assert "ann@example.com" not in "".join(pages.values())
+
+
+@on_bigquery
+@pytest.mark.slow
+def test_check_on_bigquery_takes_a_new_seed_and_warns_of_one_that_is_left_in_data(bench):
+    site = Site(bench).table("codes", "n INT64", [(1,)]).table("loaded", "n INT64", [(1,)]).load("s", [])
+    site.marts(
+        reader="SELECT r.n + 1 AS n FROM marts.rates AS r, raw.codes, raw.loaded, raw.s",
+        other="SELECT * FROM raw.absent",
+    )
+    files = {f"data/raw/{name}.csv": "n\n1\n" for name in ("codes", "loaded", "s", "absent")}
+    site.folder.write(files | {"sql/rates.csv": "n\n1\n", "sql/_sources.yml": "raw.loaded: {ready: exists}"})
+    checked = site.folder.cli("check", "--json").json
+    assert [each["path"] for each in checked["errors"]] == ["sql/other.sql"]
+    warnings = {each["path"]: each["message"] for each in checked["warnings"] if each["path"].startswith("data/")}
+    assert list(warnings) == ["data/raw/absent.csv", "data/raw/codes.csv"]
+    assert "move it to sql/raw/codes.csv" in warnings["data/raw/codes.csv"]

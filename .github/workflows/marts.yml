@@ -11,6 +11,8 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # `check` compares the marts that have `used_by` with the base branch.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"

@@ -9,6 +9,7 @@ from martflow.alerts.incidents import DEADLINE, FAILURE, Cause
 from martflow.planning.deadlines import News, Notice
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.request import Request
+from martflow.problems import cut, listed
 from martflow.project.calendar import date_spans
 from martflow.project.project import Project
 from martflow.reporting.advice import choices
@@ -30,6 +31,14 @@ def _who(project: Project, node: str) -> str:
     return f"{project.label(node)}{f' (owner {owner})' if owner else ''}"
 
 
+def _affected(project: Project, node: str, held_back: Sequence[str] = ()) -> str:
+    """A sentence on the outside readers of a node, and of the marts with these labels. Empty if there are none."""
+    labels = {project.label(node), *held_back}
+    marts = (mart for mart in project.marts.values() if mart.used_by and mart.label in labels)
+    readers = sorted({cut(str(reader), 80) for mart in marts for reader in mart.used_by})
+    return f" That affects {listed(readers)}." if readers else ""
+
+
 def _pages(project: Project, nodes: set[str]) -> bool:
     marts = [project.marts[node] for node in nodes if node in project.marts]
     return not marts or any(mart.settings.page for mart in marts)
@@ -48,7 +57,7 @@ def failure(project: Project, outcome: Outcome, held_back: Sequence[str], run_da
     if not outcome.kind.is_built:
         waived = replace(resumed, waive=[*resumed.waive, label], reason=resumed.reason or "waived from the alert")
         advice.append(("To let it pass instead", command_for(waived, names)))
-    headline = f"{_who(project, node)} {verb} for {run_date}. It {consequence}."
+    headline = f"{_who(project, node)} {verb} for {run_date}. It {consequence}.{_affected(project, node, held_back)}"
     alert = Alert("failure", headline, outcome.message, advice, node, project.owner(node), outcome.bare_message)
     pages = _pages(project, {node, *project.order.with_descendants([node])})
     return Cause(FAILURE, node, label, run_date, alert, pages, len(held_back))
@@ -84,6 +93,7 @@ def decision(summary: Summary, node: str) -> Alert:
 def deadline(project: Project, notice: Notice, run_date: date, advice: Sequence[tuple[str, str]] = ()) -> Alert:
     node = notice.node
     headline = f"{_who(project, node)} {_DEADLINE_WORDS[notice.news]} for {run_date}: {notice.detail}."
+    headline += _affected(project, node) if notice.news in (News.AT_RISK, News.MISSED) else ""
     return Alert(f"deadline-{notice.news}", headline, "", advice, node, project.owner(node))
 
 

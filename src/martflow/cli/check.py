@@ -1,7 +1,9 @@
 """`martflow check`."""
 
 from datetime import UTC, datetime
+from typing import Annotated
 
+import typer
 from pydantic import ByteSize
 from rich.console import Console
 
@@ -14,10 +16,18 @@ from martflow.project.project import Project, load_project
 from martflow.project.settings import project_root
 from martflow.review.check.run import Checked, check_locally, check_on_bigquery
 
+Base = Annotated[
+    str | None,
+    typer.Option(
+        metavar="REF", help="The git ref to compare marts with `used_by` against. By default the main branch."
+    ),
+]
+
 
 def command(
     target: Target = None,
     run_date: RunDate = None,
+    base: Base = None,
     form: Format = ProblemFormat.TEXT,
     as_json: Json = False,
     project_dir: ProjectDir = None,
@@ -28,9 +38,9 @@ def command(
     if project.settings.find_target(target).warehouse == "bigquery":
         with connect(project, target) as warehouse:
             day = run_date or project.settings.run_date(datetime.now(UTC))
-            checked = check_on_bigquery(project, warehouse, target, day)
+            checked = check_on_bigquery(project, warehouse, target, day, base)
     else:
-        checked = check_locally(project, target)
+        checked = check_locally(project, target, base)
     _print_scans(output, project, checked)
     _print_tags(output, project, checked)
     _print_by_day(output, project, checked)

@@ -129,7 +129,8 @@ class DeadlineWatch:
         # Nobody knows when these will end, so the warning comes a margin before it is too late.
         margin = self.project.settings.alerts.deadline_margin
         for each in snapshot.waiting:
-            if each.id in above:
+            # An optional source ends its own wait in time.
+            if each.id in above and not self.project.sources[each.id].rule.optional:
                 return f"waiting for {label(each.id)} since {each.since:%H:%M}", margin
         running = sorted((each for each in snapshot.running if each.id in above), key=lambda each: each.since)
         for each in running:

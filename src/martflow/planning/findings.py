@@ -90,6 +90,10 @@ class Finding:
         return self.raised or (not self.passed and self.severity == "critical")
 
     @property
+    def found_no_rows(self) -> bool:
+        return self.key == "rows" or (self.type.startswith("expect_table_row_count") and self.value == 0)
+
+    @property
     def let_through(self) -> int:
         """How many unexpected rows it has passed, as `mostly` allows."""
         return (self.unexpected_rows or 0) if self.passed else 0

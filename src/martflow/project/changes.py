@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+import tarfile
 import tomllib
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from tempfile import NamedTemporaryFile
 
 from martflow.problems import CannotStartError, InvalidFileError, did_you_mean
 from martflow.project.files import YAML_SUFFIXES
@@ -43,6 +45,34 @@ def changed_nodes(project: Project, ref: str) -> set[str]:
 def changed_tables(project: Project, ref: str) -> set[str]:
     """Marts whose SQL or settings differ from where this branch left `ref`. A removed one counts while it is read."""
     return _changed_tables(project, _changed_paths(project.root, _base(project.root, ref), ref))
+
+
+def write_base(root: Path, ref: str | None, folder: Path, if_it_has: str) -> bool:
+    """Writes sql/ and the settings as they were where this branch left `ref`, or by default the main branch.
+
+    False if git cannot tell, if they are the same now, or if no file in sql/ had that word.
+    """
+    base = _base(root, ref, asked_by="--base ") if ref is not None else _default_base(root)
+    if not (base and _git(root, "grep", "-l", "-F", if_it_has, base, "--", SQL_FOLDER)):
+        return False
+    if _git(root, "diff", "--quiet", base, "--", SQL_FOLDER, SETTINGS_FILE) is not None:
+        return False
+    with NamedTemporaryFile(suffix=".tar") as file:
+        if _git(root, "archive", "--output", file.name, base, SQL_FOLDER, SETTINGS_FILE) is None:
+            return False
+        with tarfile.open(file.name) as archive:
+            archive.extractall(folder, [each for each in archive if each.isfile()], filter="data")
+    return True
+
+
+def _default_base(root: Path) -> str | None:
+    """That of a pull request on GitHub comes first. With no main branch, only uncommitted edits are a change."""
+    requested = [f"origin/{branch}"] if (branch := os.environ.get("GITHUB_BASE_REF")) else []
+    for ref in (*requested, "origin/HEAD", "origin/main", "origin/master", "main", "master", "HEAD"):
+        with suppress(CannotStartError):
+            if base := _git(root, "merge-base", ref, "HEAD"):
+                return base.strip()
+    return None
 
 
 def _changed_paths(root: Path, base: str, ref: str) -> list[PurePosixPath]:
@@ -166,11 +196,11 @@ def git_commit(root: Path) -> str | None:
     return None
 
 
-def _base(root: Path, ref: str) -> str:
+def _base(root: Path, ref: str, asked_by: str = CHANGED_PREFIX) -> str:
     """A commit's id. Only that goes on to other commands, so no ref is ever read as an option."""
-    selector = f"{CHANGED_PREFIX}{ref}"
+    selector = f"{asked_by}{ref}"
     if not ref:
-        raise CannotStartError(f"{selector} needs a git ref, as in {CHANGED_PREFIX}main.")
+        raise CannotStartError(f"{selector} needs a git ref, as in {asked_by}main.")
     if _git(root, "rev-parse", "--git-dir") is None:
         raise CannotStartError(f"{selector}: {root} is not in a git repository, or git refuses it. Try `git status`.")
     commit = None if ref.startswith("-") else _git(root, "rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")

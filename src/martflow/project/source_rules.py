@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from martflow.problems import InvalidFileError, Location, Problem, did_you_mean
 from martflow.project.column_settings import Columns
@@ -75,6 +75,8 @@ class SourceRule(CsvSettings):
     """The column that dates its rows. By default that of its suite, or of its `ready` rule."""
     wait: Annotated[Seconds, DURATION_SCHEMA] = 0
     """How long to keep probing, such as 6h. By default there is one probe."""
+    optional: StrictBool = False
+    """After its wait its readers go on without the day's rows, and a later run takes those in."""
     poll: Annotated[Seconds, AfterValidator(_poll), DURATION_SCHEMA] = 60
     """The time between probes."""
     lag_days: Annotated[StrictInt, Field(ge=0, le=36500)] = 0

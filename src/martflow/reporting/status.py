@@ -153,6 +153,8 @@ def _correction(project: Project, _: str, verdict: Verdict) -> str | None:
 def _note(project: Project, node: str, verdict: Verdict) -> str | None:
     if verdict.state is State.BEHIND:
         return "is behind: a source has changed since it was built for {dates}"
+    if verdict.is_redefined and project.marts[node].seed is not None:
+        return "holds the rows of an earlier version of its file, from {dates}"
     if verdict.is_redefined:
         kept = ". Merging them again could remove no key" if verdict.keeps_old_keys else ""
         return f"built {{dates}} with older SQL{kept}"

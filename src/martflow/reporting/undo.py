@@ -49,7 +49,8 @@ def _details(project: Project, request: Request, undone: Undone) -> Iterator[str
     if undone.lost_dates:
         yield f"The rows of {date_spans(undone.lost_dates)} go, since they were written later."
     if undone.has_same_sql:
-        yield f"{mart.path} still has the SQL that wrote the undone rows. Revert it before the next run."
+        what = "SQL" if mart.seed is None else "content"
+        yield f"{mart.path} still has the {what} that wrote the undone rows. Revert it before the next run."
     if not mart.mode.keeps_history:
         yield f"The next run replaces these rows again. To stop that, remove {mart.path}, or give it another `table`."
     elif undone.built_again:

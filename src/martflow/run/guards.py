@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date
 from functools import cache
 
+from martflow.modes.table import Table
 from martflow.planning.outcomes import Outcome, Status
 from martflow.planning.plan import Step
 from martflow.planning.planner import RunPlan
@@ -178,7 +179,7 @@ class Guards:
         elif step.kind == Kind.SOURCE:
             outcome = work.attempt(lambda: await_source(work, turn, may_wait=not step.waiver))
         else:
-            outcome = work.attempt(lambda: self._validate(work, staged))
+            outcome = work.attempt(lambda: self._unless_rows_are_to_come(work, staged, self._validate(work, staged)))
         if outcome.status == Status.FAILED:
             # A night's waiver is for its own date, and for the changed days that are checked with it.
             run = self._run
@@ -213,6 +214,33 @@ class Guards:
                 message = f"it has no bounds, since {cause}. Check the rows, and waive it."
                 return replace(outcome, status=Status.FAILED, message=message)
         return outcome
+
+    def _unless_rows_are_to_come(self, work: Work, staged: Staged | None, outcome: Outcome) -> Outcome:
+        """A suite that fails only for want of rows is skipped, if an optional source has yet to bring them."""
+        project, validation = self._project, self._project.validations[work.node]
+        table, blocking = str(validation.table), [each for each in outcome.findings if each.blocks]
+        if validation.is_check or not blocking or not all(each.found_no_rows for each in blocking):
+            return outcome
+        if staged and not staged.rows and self._holds_only_its_last_result(table):
+            return outcome
+        is_dated = any(suite.date_column for suite in validation.suites)
+        for source in sorted(project.sources.keys() & project.graph.with_ancestors([table])):
+            is_optional = project.sources[source].rule.optional
+            if is_optional and ((source == table and is_dated) or self._is_late(source, work)):
+                why = f"no rows to check for {work.run_date}: the optional source {project.label(source)} has none yet."
+                return work.ended(Status.SKIPPED, why)
+        return outcome
+
+    def _holds_only_its_last_result(self, mart: str) -> bool:
+        """An empty result would then take the place of all its rows. Only a table of one date is meant to have that."""
+        mode = self._project.marts[mart].mode
+        return (mode.name == Table.name or mode.is_final) and mart not in self._run.stored.inputs.dated_tables
+
+    def _is_late(self, source: str, work: Work) -> bool:
+        """A run that resumes, or that has not selected the source, has no verdict on it yet."""
+        known = self._verdicts.get(self._key(source, work.run_date))
+        outcome = known[1] if known else await_source(replace(work, node=source), None, may_wait=False)
+        return outcome.status == Status.SKIPPED
 
     def _waived_if_covered(self, work: Work, step: Step, failure: Outcome, is_staged: bool) -> Outcome:
         reason = step.waiver

@@ -4,6 +4,7 @@ Starting everything up front would park a thread in every wait for a parent, and
 """
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from functools import partial
 from queue import SimpleQueue
 from typing import Protocol, TypeVar
@@ -25,6 +26,7 @@ from martflow.planning.priority import expected_seconds, priorities
 from martflow.planning.scheduler import Scheduler
 from martflow.planning.scheduler import Turn as Scheduled
 from martflow.problems import WarehouseError
+from martflow.project.calendar import seconds_between
 from martflow.run.guards import Guards
 from martflow.run.state import Run
 from martflow.run.steps import StepRun, crash_of
@@ -202,15 +204,23 @@ class Loop:
             self._inbox.put(partial(self._scheduled, self._scheduler.take_back))
 
     def has_time_for(self, node: str, dates: int) -> bool:
+        timing = self._timing
+        return self._least_slack(timing.due, {node: timing.seconds.get(node, 0) * (1 + dates)}) >= 0
+
+    def seconds_to_spare(self, node: str) -> float:
+        below = self._planned.plan.graph.with_descendants([node])
+        return max(0, self._least_slack(below & self._timing.due.keys(), {}))
+
+    def _least_slack(self, marts: Iterable[str], longer: Mapping[str, float]) -> float:
+        """The seconds by which the tightest deadline of these marts is safe, if some steps take longer."""
         run, timing = self._run, self._timing
         snapshot, now = run.snapshot(), run.now()
-        due = {mart: at for mart, at in timing.due.items() if mart not in snapshot.outcomes}
+        due = {mart: timing.due[mart] for mart in marts if mart not in snapshot.outcomes}
         if not due:
-            return True
-        seconds = {**timing.seconds, node: timing.seconds[node] * (1 + dates)}
-        ends = forecast(run.plan, snapshot, now, seconds, timing.priority, timing.slots)
+            return math.inf
+        ends = forecast(run.plan, snapshot, now, {**timing.seconds, **longer}, timing.priority, timing.slots)
         margin = run.project.settings.alerts.deadline_margin
-        return all(now + timedelta(seconds=ends.get(mart, 0) + margin) <= at for mart, at in due.items())
+        return min(seconds_between(now, at) - ends.get(mart, 0) - margin for mart, at in due.items())
 
 
 def _taken(pending: deque[date]) -> date | None:
@@ -225,3 +235,4 @@ class _Turn:
         self.logger, self.run_within, self.side_by_side = logger, loop.run_within, loop.side_by_side
         self.await_next_probe = partial(loop.await_next_probe, step.id)
         self.has_time_for = partial(loop.has_time_for, step.id)
+        self.seconds_to_spare = partial(loop.seconds_to_spare, step.id)

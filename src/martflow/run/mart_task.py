@@ -16,6 +16,7 @@ from martflow.project.nodes import suite_id
 from martflow.run.descriptions import described, remember_descriptions
 from martflow.run.guards import Guards
 from martflow.run.mart_build import MartBuild, RollbackError, SupersededError
+from martflow.run.outside_readers import remember_readers
 from martflow.run.past_query import PastQuery
 from martflow.run.renames import likely_renames
 from martflow.run.state import Run
@@ -177,6 +178,7 @@ class MartTask:
         if sandbox := run.warehouse.placement.sandbox:
             sandbox.held[self.mart.name] = run.stored.lineage(self.node)
         remember_descriptions(run.stored, self.node)
+        remember_readers(run.stored.notes, self.mart)
         warnings = {*work.charge.warnings, *more, *filter(None, [run.keeper.warnings.get(self.node)])}
         if self.node not in previous.publishes:
             warnings.update(likely_renames(work.warehouse, self.mart, former_marts(run.project, previous), run.stop))

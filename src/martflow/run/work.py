@@ -38,6 +38,9 @@ class Turn(Protocol):
     def has_time_for(self, dates: int) -> bool:
         """Whether building so many more dates now would leave every deadline safe."""
 
+    def seconds_to_spare(self) -> float:
+        """How long it can wait before a deadline below it is at risk."""
+
 
 @dataclass(frozen=True)
 class Work:

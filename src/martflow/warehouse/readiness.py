@@ -39,6 +39,8 @@ class ProbeResult:
     ready: bool
     seen: str
     quotes: tuple[Forms[str], ...] = ()
+    lacks_a_table: bool = False
+    """The source, or a table of its rule, is missing or cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,9 @@ class Probe:
             vars(self).pop("_why_missing", None)
             self._answers.clear()
         try:
+            if last and self.source.rule.optional:  # Its readers will need the table, whatever the rule says.
+                self.warehouse.refresh([self.source.name], self.stop)
+                self._require_table()
             if ready.query and not self._query_holds(ready.query):
                 return ProbeResult(False, f"its readiness query is not true for {self.run_date}.")
             self.warehouse.refresh([self.source.name], self.stop)
@@ -77,7 +82,7 @@ class Probe:
             self._require_table()
             return ProbeResult(True, "its readiness query is true." if ready.query else "the table exists.")
         except (MissingTableError, UnreadableSourceError) as error:
-            return ProbeResult(False, without_values(error), passages_of(error))
+            return ProbeResult(False, without_values(error), passages_of(error), lacks_a_table=True)
         except WarehouseError as error:
             if not error.may_pass:
                 raise

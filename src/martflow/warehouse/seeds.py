@@ -4,9 +4,7 @@ The reader of local data gives the rows and their types. They go into one string
 value would take many times the room, and minutes to parse.
 """
 
-import re
 import string
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count
@@ -33,11 +31,6 @@ from martflow.warehouse.stop import Stop
 
 _TYPES = ("STRING", *FORMS, "BYTES", "JSON")
 _ROOM_FOR_COLUMNS = 40_000
-# See https://cloud.google.com/bigquery/docs/schemas#column_names.
-_KEPT_PREFIX = re.compile(
-    "(?i)_TABLE_|_FILE_|_PARTITION|_ROW_TIMESTAMP|__ROOT__|_COLIDENTIFIER|_CHANGE_(SEQUENCE_NUMBER|TYPE|TIMESTAMP)"
-)
-_LONGEST_NAME = 300
 
 _Row = Sequence[str | None]
 
@@ -70,7 +63,7 @@ def with_typed_columns(mart: Mart) -> Mart:
 
 def _queries(mart: Mart, stop: Stop) -> _Queries:
     fields, rows = _read(mart, stop)
-    if problems := list(_unstorable_columns(mart, fields)):
+    if problems := list(_typed_but_absent(mart, fields)):
         raise InvalidFileError(*problems)
     empty = f"SELECT * FROM {no_rows({field.name: field.type for field in fields})}"
     query = _select(fields, rows) if rows else empty
@@ -105,22 +98,13 @@ def _types(mart: Mart) -> dict[str, str]:
     return types
 
 
-def _unstorable_columns(mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
-    """DuckDB takes any name, and a seed that builds there must build in production."""
-    for name in (field.name for field in fields):
-        if len(name) > _LONGEST_NAME or _KEPT_PREFIX.match(name) or not all(map(_may_be_in_a_name, name)):
-            message = f"BigQuery does not allow the column name {name!r:.80}. Rename it, with letters, digits and _."
-            yield Problem(Location(mart.path, mart.settings.skip_rows + 1), message)
+def _typed_but_absent(mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
     for name in mart.settings.column_types:
         place = mart.places[f"columns.{name}"]
         # A folder's defaults also type the columns of other files.
         if not find_field(fields, name) and Path(place.path).stem == Path(mart.path).stem:
             hint = suggestion(name, (field.name for field in fields))
             yield Problem(place, f"columns: no column {name} in {mart.label}.{hint}")
-
-
-def _may_be_in_a_name(character: str) -> bool:
-    return character in " &%=+:'<>#|" or bool(re.match("[LNM]|Pc|Pd|Zs", unicodedata.category(character)))
 
 
 def _as_text(field: Field) -> str:

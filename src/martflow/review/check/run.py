@@ -11,7 +11,7 @@ from martflow.project.columns import ColumnLineage
 from martflow.project.project import Project, load_project
 from martflow.project.source_rules import readable_rules
 from martflow.review import look_alikes
-from martflow.review.check import advice, descriptions, named_columns, refusals
+from martflow.review.check import advice, descriptions, local_seeds, named_columns, refusals, used_by
 from martflow.review.check.access import AccessCheck
 from martflow.review.check.by_day import obstacles
 from martflow.review.check.dry_runs import DryRuns, Scan
@@ -56,7 +56,7 @@ def _ready_to_check(project: Project) -> Project:
     return with_expectations_checked(project, project.validations)
 
 
-def check_locally(project: Project, target: str) -> Checked:
+def check_locally(project: Project, target: str, base: str | None = None) -> Checked:
     project = _ready_to_check(project)
     with LocalSources(project) as sources:
         flow = Flow(project, sources.shape_of)
@@ -69,6 +69,7 @@ def check_locally(project: Project, target: str) -> Checked:
         errors += [*missing, *watching.errors(), *sources.problems]
         unknown = [*unknown, *watching.warnings(on_bigquery=False)]
         by_day = obstacles(watching.reads)
+        earlier = used_by.in_git(project, flow, base)
     database = database_of(project.settings, target)
     built = built_tables(project.root, database, project.settings.project)
     built = {name: info for name, info in built.items() if name.dataset != project.settings.staging_dataset}
@@ -80,24 +81,34 @@ def check_locally(project: Project, target: str) -> Checked:
     if renamed := [each for each in refusals.renamed_marts(project) if each.name in built]:
         with suppress(CannotStartError), closing(open_warehouse(project, database)) as warehouse:
             errors += refusals.of_renames(Stored(project, warehouse, database, Stop()), renamed)
+    if tables := used_by.worth_a_look(project, built):
+        with suppress(CannotStartError), closing(open_warehouse(project, database)) as warehouse:
+            earlier += used_by.in_the_warehouse(warehouse, tables)
+    risks += used_by.warnings(project, flow, earlier)
     checked = _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project)])
     return replace(checked, by_day=by_day)
 
 
-def check_on_bigquery(project: Project, warehouse: Warehouse, target: str, run_date: date) -> Checked:
+def check_on_bigquery(
+    project: Project, warehouse: Warehouse, target: str, run_date: date, base: str | None = None
+) -> Checked:
     project = _ready_to_check(project)
     if sandbox := warehouse.placement.sandbox:
         sandbox.held.clear()  # The files are checked against what a merge would meet.
     dry_runs = DryRuns(project, warehouse, run_date)
     with ThreadPoolExecutor(project.settings.concurrency_of(target)) as pool:
         dry_runs.run(pool)
-        gone = list(advice.marts_gone(project, dry_runs.stamped_tables(pool), dry_runs.flow))
+        built = dry_runs.stamped_tables(pool)
+        gone = list(advice.marts_gone(project, built, dry_runs.flow))
     flow, watching = dry_runs.flow, Watching(project, dry_runs.flow)
     errors = [*dry_runs.errors, *named_columns.problems(project, flow), *descriptions.problems(project, flow)]
     errors += watching.errors()
     errors += refusals.of_renames(Stored(project, warehouse, target, Stop()), refusals.renamed_marts(project))
     alike = look_alikes.warnings(ColumnLineage(project, flow.shape_of))
     warnings = [*dry_runs.warnings, *gone, *alike, *advice.warnings(project), *watching.warnings(on_bigquery=True)]
+    earlier = used_by.in_git(project, flow, base)
+    earlier += used_by.in_the_warehouse(warehouse, used_by.worth_a_look(project, built))
+    warnings += [*used_by.warnings(project, flow, earlier), *local_seeds.warnings(project, dry_runs.live_info)]
     access = AccessCheck(project, warehouse, dry_runs.live_info, dry_runs.columns)
     access.run()
     checked = _with_the_rest(project, [*errors, *access.errors], [*warnings, *access.warnings])

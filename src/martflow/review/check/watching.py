@@ -54,6 +54,21 @@ class Watching:
                 place = mart.reads.get(self._names[each], Location(mart.path))
                 yield Problem(place, f"this mart {why_unwatched(project, each)}")
         yield from self._without_readiness(on_bigquery)
+        yield from self._never_catching_up()
+
+    def _never_catching_up(self) -> Iterator[Problem]:
+        project = self._project
+        optional = {node for node, source in project.sources.items() if source.rule.optional}
+        for node in self._incremental if optional else ():
+            mart = project.marts[node]
+            if not (mart.mode.is_final or mart.settings.restate == "never"):
+                continue
+            why = "a snapshot builds no date again" if mart.mode.is_final else "it has `restate: never`"
+            for source in sorted(optional & project.graph.with_ancestors([node])):
+                yield Problem(
+                    mart.reads.get(self._names[source], Location(mart.path)),
+                    f"{project.label(source)} is optional, and this mart never takes in a day that came late: {why}.",
+                )
 
     def _without_readiness(self, on_bigquery: bool) -> Iterator[Problem]:
         """A local file arrives whole, but a table in BigQuery exists long before the day's rows are in it."""

@@ -1,0 +1,17 @@
+from tests.helpers import commit_all, on_both_in_ci
+from tests.planning.stored import march
+from tests.sandbox.test_building import dev, numbers
+from tests.sandbox.test_diff import diff
+
+
+@on_both_in_ci
+def test_an_edited_seed_is_built_in_the_sandbox_and_compared(site):
+    site.marts(total="SELECT SUM(n) AS n FROM marts.rates").folder.write({"sql/rates.csv": "n\n1\n2\n"})
+    site.run(march(2))
+    commit_all(site.folder.root)
+    site.folder.write({"sql/rates.csv": "n\n1\n5\n"})
+    assert dev(site, "changed:main+").result == "succeeded"
+    assert numbers(site, "total") == [6]
+    assert numbers(site, "rates", target=None) == [1, 2]
+    print(diff(site, "--json").json)
+    assert 0
