@@ -86,3 +86,10 @@ def test_a_duration_holds_when_the_clocks_go_back():
     started = datetime(2025, 11, 2, 1, 50, tzinfo=ZoneInfo("America/New_York"))
     ended = started.replace(minute=10, fold=1)
     assert Outcome("m", Kind.MART, Status.SUCCEEDED, started_at=started, ended_at=ended).seconds == 20 * 60
+
+
+def test_the_wait_for_an_optional_source_puts_no_deadline_at_risk(folder, watch):
+    watch.project = folder.write({"sql/_sources.yml": "raw.orders: {optional: true}"}).load()
+    progress = Progress(watch.plan.kinds)
+    progress.update(Activity(SOURCE, at(5, 10), waiting_for="rows"))
+    assert watch.review(progress.snapshot(), at(6, 5)) == []

@@ -1,7 +1,7 @@
 from tests.helpers import commit_all, on_both_in_ci
 from tests.planning.stored import march
 from tests.sandbox.test_building import dev, numbers
-from tests.sandbox.test_diff import diff
+from tests.sandbox.test_diff import marts_of
 
 
 @on_both_in_ci
@@ -13,5 +13,4 @@ def test_an_edited_seed_is_built_in_the_sandbox_and_compared(site):
     assert dev(site, "changed:main+").result == "succeeded"
     assert numbers(site, "total") == [6]
     assert numbers(site, "rates", target=None) == [1, 2]
-    print(diff(site, "--json").json)
-    assert 0
+    assert marts_of(site)["rates"]["rows"] == {"before": 2, "after": 2, "added": 1, "removed": 1, "changed": 0}
