@@ -120,7 +120,7 @@ def _select(fields: Sequence[Field], rows: Sequence[_Row]) -> str:
     marks = _unused_characters(rows)
     between_rows, between_cells, empty_text = next(marks), next(marks), next(marks)
     lines = (between_cells.join("" if cell is None else cell or empty_text for cell in row) for row in rows)
-    text = literal(between_rows.join(lines), "STRING")
+    text = literal(between_rows.join(lines), "STRING").replace("\0", r"\x00")
     values = (f"{_value(index, field, empty_text)} AS {quoted(field.name)}" for index, field in enumerate(fields))
     split = f"SELECT SPLIT(line, '{between_cells}') AS cells FROM UNNEST(SPLIT({text}, '{between_rows}')) AS line"
     return f"SELECT {', '.join(values)} FROM ({split}) AS seed"
