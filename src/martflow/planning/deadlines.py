@@ -14,7 +14,6 @@ from martflow.planning.progress import Snapshot
 from martflow.problems import listed
 from martflow.project.calendar import date_range, due_at
 from martflow.project.models import format_duration
-from martflow.project.nodes import Kind
 from martflow.project.project import Project
 
 _FIRST_LOOK = timedelta(minutes=1)
@@ -145,18 +144,21 @@ class DeadlineWatch:
         causes = {cause for each in above & snapshot.outcomes.keys() for cause in snapshot.outcomes[each].causes}
         if causes:
             return _Blocker(f"held back by {listed(sorted(map(label, causes)))}", None, frozenset(causes))
-        waiting = sorted((each for each in snapshot.waiting if each.id in above), key=lambda each: each.id)
+        # An optional source ends its own wait in time.
+        sources = self.project.sources
+        needed = {
+            each for each in (above & sources.keys()) - snapshot.outcomes.keys() if not sources[each].rule.optional
+        }
+        waiting = [each for each in snapshot.waiting if each.id in needed]
         late = frozenset(each.id for each in waiting)
-        unseen = sorted(each for each in above - snapshot.outcomes.keys() - late if self._is_a_source(each))
+        unseen = sorted(needed - late)
         if unseen and now - (self.began or now) < _FIRST_LOOK:
             return None
         # Nobody knows when these will end, so the warning comes a margin before it is too late.
         margin = self.project.settings.alerts.deadline_margin
         if waiting:
             since = min(each.since for each in waiting)
-            return _Blocker(
-                f"waiting for {listed([label(each.id) for each in waiting])} since {since:%H:%M}", margin, late
-            )
+            return _Blocker(f"waiting for {listed(sorted(map(label, late)))} since {since:%H:%M}", margin, late)
         if unseen:
             return _Blocker(f"still looking for {listed([*map(label, unseen)])}", margin, frozenset(unseen))
         running = sorted((each for each in snapshot.running if each.id in above), key=lambda each: each.since)
@@ -166,6 +168,3 @@ class DeadlineWatch:
                     f"{label(each.id)} has been running since {each.since:%H:%M}, longer than usual", margin
                 )
         return _Blocker(f"{label(running[0].id)} is running" if running else "waiting for a slot", 0)
-
-    def _is_a_source(self, node: str) -> bool:
-        return self.plan.steps[node].kind == Kind.SOURCE
