@@ -16,7 +16,7 @@ from tests.helpers import REPOSITORY
 # The page on development shows only the flags of the test tools.
 PAGES = [REPOSITORY / "README.md", *sorted(set(REPOSITORY.glob("docs/*.md")) - {REPOSITORY / "docs/development.md"})]
 # The manual also shows the flags of these programs.
-OTHER_PROGRAMS = re.compile(r"\b(prefect|systemctl|bq) |^plan ")
+OTHER_PROGRAMS = re.compile(r"\b(prefect|gcloud|bq) |^plan ")
 DAY = "2025-03-14"
 # The calls work in this order on a new project. `doctor`, `pull` and `ui` are left to their own tests.
 CALLS = [
