@@ -118,6 +118,8 @@ def monday_a_late_source_rings_once_and_messages_share_a_run(shop):
     shop.ended(follow_up, "AwaitingConcurrencySlot")
     shop.set_state(follow_up, type="CANCELLED")
     assert '"State": "to come", "Cause or result": "waits for raw.late"' in shop.shows(run_id, "nodes", "waits for")
+    wanted = {"flow_run_id": {"any_": [run_id]}, "key": {"any_": ["martflow-nodes"]}}
+    assert shop.api.post("/artifacts/filter", {"artifacts": wanted})[0]["description"].startswith("As of ")
     headline = "raw.late failed for MON. It holds back 1 mart: marts.report."
     cause = "```not ready after waiting 12s. Last seen: sql/report.sql:1:6: no table raw.late.```"
     shop.heard(slack=[said(shop, headline, cause, *way_out(shop, "MON", "raw.late")), summary(shop, "MON", "failed")])

@@ -42,9 +42,10 @@ class Artifact:
         self._id = found[0].id if found else None
         return found[0].data if found else None
 
-    def write(self, data: str) -> None:
+    def write(self, data: str, description: str | None = None) -> None:
+        changes = {"data": data, "description": description or self._blank.description}
         with get_client(sync_client=True) as client:
             if self._id is None:
-                self._id = client.create_artifact(self._blank.model_copy(update={"data": data})).id
+                self._id = client.create_artifact(self._blank.model_copy(update=changes)).id
             else:
-                client.update_artifact(self._id, ArtifactUpdate(data=data))
+                client.update_artifact(self._id, ArtifactUpdate.model_validate(changes))

@@ -14,7 +14,7 @@ from martflow.orchestration.background import repeatedly
 from martflow.orchestration.current import current_run, has_run_before, link_to
 from martflow.orchestration.outbox import Outbox
 from martflow.project.nodes import Kind
-from martflow.reporting.nodes import NODES, PROGRESS, SUMMARY, as_of, node_rows, within_the_limit
+from martflow.reporting.nodes import NODES, PROGRESS, SUMMARY, node_rows, within_the_limit
 from martflow.reporting.pages import progress_page, summary_page
 from martflow.reporting.plan import cautions_of
 from martflow.reporting.summary import Summary
@@ -50,14 +50,15 @@ def shown(run: Run, outbox: Outbox) -> Iterator[None]:
         logger.warning("%s", warning)
     progress = Artifact(PROGRESS, "What is done, running and waiting")
     page = Artifact(SUMMARY, "Root causes, what they held back, and the slowest marts")
-    table = Artifact(NODES, "Every node, with its state and cause", "table")
+    table = Artifact(NODES, "Every node", "table")
     if has_run_before():
         outbox.put(object(), "the artifacts", partial(_supersede, run, progress, page, table))
     last_shown: tuple[object, object] = (None, None)
 
     def show_table(has_ended: bool) -> None:
         def write() -> None:
-            table.write(json.dumps(within_the_limit(as_of(node_rows(run, has_ended), run.now()))))
+            rows = json.dumps(within_the_limit(node_rows(run, has_ended)))
+            table.write(rows, f"As of {run.now():%H:%M %Z on %Y-%m-%d}: every node, with its state and cause")
 
         outbox.put(table, "the artifacts", write)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from datetime import date, datetime
+from datetime import date
 
 from martflow.planning.outcomes import Outcome, describe_jobs
 from martflow.planning.plan import dated
@@ -67,11 +67,6 @@ def _behind(day: Day, snapshot: Snapshot) -> dict[str, str]:
         for node in day.project.order.with_descendants([source]):
             sources[node].append(day.project.label(source))
     return {node: f"waits for {listed(labels)}" for node, labels in sources.items()}
-
-
-def as_of(rows: list[dict[str, str]], moment: datetime) -> list[dict[str, str]]:
-    """Prefect shows nothing around a table, so the time is a column."""
-    return [row | {"As of": f"{moment:%Y-%m-%d %H:%M %Z}"} for row in rows]
 
 
 def rows_after_its_death(rows: list[dict[str, str]]) -> list[dict[str, str]]:

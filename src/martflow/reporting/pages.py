@@ -24,9 +24,7 @@ from martflow.run.state import Day, Run
 
 _MOST_ROWS = 50
 _DONE = {Status.SUCCEEDED, Status.SKIPPED}
-_IF_IT_DIES = (
-    "This page is written every minute. If that time is long past, the run has died. To go on from there, run:"
-)
+_IF_IT_DIES = "This page is written every minute. If that time is long past, the run has died. Only then, run:"
 
 
 def _title(project: Project, request: Request) -> str:

@@ -69,7 +69,8 @@ def start_once(
         name=f"{FOLLOW_UP} of {run_date} on {deployment.parameters.get('target')}" if runs else None,
         idempotency_key=key,  # The API returns the same run for the same key, so a redelivery makes no second one.
     )
-    return f"run {run.id}{f' follows run {runs[0].id}' if runs else ''}"
+    followed = next((each for each in runs if each.id != run.id), None)
+    return f"run {run.id}{f' follows run {followed.id}' if followed else ''}"
 
 
 def _builds_the_same(run: FlowRun, deployment: DeploymentResponse) -> bool:
