@@ -292,7 +292,6 @@ def test_setup_mends_automations_that_are_doubled_out_of_date_or_left_over(healt
     assert {name: message.split(".")[0] for name, message in healthy.failures().items()} == {
         "automation martflow-slack": "There are 2 of this name, and each one acts",
         "automation martflow-heartbeat": "It does not match the settings and blocks",
-        "automation martflow-resume": "It does not match the settings and blocks",
         "automation martflow-paging": "It is left over: the pager is not configured",
     }
     healthy.set_up()

@@ -66,7 +66,7 @@ def crashes_ended_by(settings: Settings, target: str, ending: FlowRun) -> list[C
             continue
         if _is_unreported(end):
             # A mistyped date in the future would keep its incident open for good.
-            run_date = run and min(date_of(settings, run), settings.latest_date(end.occurred))
+            run_date = min(date_of(settings, run), settings.latest_date(end.occurred)) if run else None
             keys = (key, f"{key}/{end.id}") if end.resource.id in seen else (key,)  # A later attempt has its own.
             crashes.append(Crash(end, run, run_date, keys))
         elif run is None or all(_covers(settings, run, each) for each in crashes):

@@ -12,7 +12,7 @@ from martflow.orchestration import events
 from martflow.orchestration.deploy import templates
 from martflow.orchestration.deploy.channels import Channel, send_action
 from martflow.orchestration.deploy.claims import signature
-from martflow.orchestration.events import COMMAND_TAG, DEPLOYED_TAG, ON_CALL_TAG, RESUMING, RUN_COUNT, TAKEN_OVER
+from martflow.orchestration.events import ALERT, COMMAND_TAG, DEPLOYED_TAG, ON_CALL_TAG, RESUMING, RUN_COUNT, TAKEN_OVER
 from martflow.project.names import DAILY_NAME
 from martflow.project.settings import Settings
 
@@ -66,7 +66,7 @@ def wanted_automations(
         ),
     }
     if slack:
-        relayed = _relayed(f"{events.ALERT}.*", names.slack)
+        relayed = _relayed(f"{ALERT}.*", names.slack)
         wanted[names.slack] = automation(
             names.slack,
             "Posts crashed, queued and slow runs, and what a run could not post. Pause it to silence all alerts.",
