@@ -78,7 +78,9 @@ def test_no_value_leaves_the_warehouse_unless_samples_let_it(scene, tmp_path):
     assert "1 of 1 row unexpected" in told["pager"]
     assert "select * from" in told["slack"]
     assert [places_of(each, told) for each in (TAGGED, UNTAGGED, NUMBER)] == [set()] * 3
-    waived = scene.nights.start("recovery", date=str(DAY), select=["m"], waive=["suite:marts.m"], reason="Known")
+    waived = scene.nights.start(
+        "recovery", date=str(DAY), select=["m"], waive=["suite:marts.m"], reason="Known", waived_by="A"
+    )
     assert waived.state == "Completed"
     assert not [each for each in (TAGGED, UNTAGGED, NUMBER) if each in json.dumps(vars(waived)).lower()]
     assert UNTAGGED in folder.cli("validate").stdout

@@ -51,7 +51,7 @@ def test_a_failure_blocks_its_branch_alone_and_prefect_shows_it(five, api):
 
     run_id = result.json["flow_run_id"]
     run, tasks = api.flow_run(run_id), api.task_runs(run_id)
-    assert (run["name"], run["state_type"]) == (str(DAY), "FAILED")
+    assert (run["name"], run["state_type"]) == (f"{DAY} on local", "FAILED")
     assert "1 root cause: marts.table1" in run["state"]["message"]
     assert {name: task["state_name"] for name, task in tasks.items()} == {
         **dict.fromkeys(["raw.source1", "raw.source2", "table2", "table3", "table5"], "Completed"),

@@ -105,7 +105,7 @@ def listening(team):
 
 def monday_a_late_source_rings_once_and_messages_share_a_run(shop):
     shop.on("MON").folder.marts(report="FROM raw.late")
-    shop.folder.write({"sql/report.yml": 'deadline: "00:00"', "sql/_sources.yml": "raw.late: {wait: 12s, poll: 1s}"})
+    shop.folder.write({"sql/report.yml": 'deadline: "00:00"', "sql/_sources.yml": "raw.late: {wait: 18s, poll: 1s}"})
     with listening(shop) as loaded:
         run_id = loaded("MON").removeprefix("run ")
         assert loaded("MON") == f"run {run_id} is waiting already"
@@ -121,7 +121,7 @@ def monday_a_late_source_rings_once_and_messages_share_a_run(shop):
     wanted = {"flow_run_id": {"any_": [run_id]}, "key": {"any_": ["martflow-nodes"]}}
     assert shop.api.post("/artifacts/filter", {"artifacts": wanted})[0]["description"].startswith("As of ")
     headline = "raw.late failed for MON. It holds back 1 mart: marts.report."
-    cause = "```not ready after waiting 12s. Last seen: sql/report.sql:1:6: no table raw.late.```"
+    cause = "```not ready after waiting 18s. Last seen: sql/report.sql:1:6: no table raw.late.```"
     shop.heard(slack=[said(shop, headline, cause, *way_out(shop, "MON", "raw.late")), summary(shop, "MON", "failed")])
     shop.ended(run_id, "Failed")
 
