@@ -123,6 +123,7 @@ def test_an_edit_that_fails_its_suite_or_cannot_be_read_leaves_the_table_as_it_w
 
 
 @on_duckdb
+@pytest.mark.slow
 def test_an_edited_seed_leaves_the_past_dates_of_its_reader_alone(bench):
     daily = "SELECT day, n * rate AS n FROM raw.s, marts.rates WHERE day = @run_date"
     site = load(Site(bench).marts(daily=(daily, PARTITION)), {1: 1, 2: 1})
@@ -134,6 +135,7 @@ def test_an_edited_seed_leaves_the_past_dates_of_its_reader_alone(bench):
 
 
 @on_duckdb
+@pytest.mark.slow
 def test_undo_puts_back_the_table_that_a_seed_took_over(bench):
     site = Site(bench)
     fill_by_hand(site, "rates", "SELECT 7 AS n")
@@ -150,10 +152,11 @@ def test_undo_puts_back_the_table_that_a_seed_took_over(bench):
 def test_descriptions_and_access_reach_bigquery_without_a_build(bench):
     bench.stand_in.access.as_an_owner()
     site, tag = Site(bench), "projects/p/locations/us/taxonomies/1/policyTags/2"
-    site.folder.write({"sql/people.csv": "id,email\n1,a@example.com\n"})
+    policy = "row_policies: {first: {grantees: ['group:a@example.com'], filter: id = 1}}\n"
+    site.folder.write({"sql/people.csv": "id,email\n1,a@example.com\n", "sql/people.yml": policy})
     night(site, 1)
     columns = f"columns: {{email: {{description: Where to write, policy_tag: {tag}}}}}"
-    site.folder.write({"sql/people.yml": f"labels: {{team: crm}}\n{columns}"})
+    site.folder.write({"sql/people.yml": f"{policy}labels: {{team: crm}}\n{columns}"})
     assert night(site, 2) == {"people": "skipped"}
     table = bench.admin.get_table(f"{site.prefix}people")
     assert table.labels["team"] == "crm"
@@ -179,7 +182,11 @@ def test_a_seed_is_named_by_its_place_and_takes_only_the_defaults_that_fit(folde
     [
         ({"sql/t.sql": "SELECT 1 AS n"}, "sql/t.csv:1: sql/t.sql and sql/t.csv both build shop-prod.marts.t."),
         ({"sql/t.csv": "n\n" * 500_001}, "sql/t.csv:1: the file has 1,000,002 bytes, over a seed's limit of 1,000,000"),
-        ({"sql/t.csv": "n\n" + "t\n" * 250_000, "sql/t.yml": "columns: {n: BOOL}"}, "sql/t.csv:1: written out in full"),
+        pytest.param(
+            {"sql/t.csv": "n\n" + "t\n" * 250_000, "sql/t.yml": "columns: {n: BOOL}"},
+            "sql/t.csv:1: written out in full",
+            marks=pytest.mark.slow,
+        ),
         ({"sql/t.yml": "mode: view"}, "sql/t.yml:1: a seed is a table."),
         ({"sql/t.yml": "depends_on: [raw.a]"}, "sql/t.yml:1: depends_on is for a query"),
         ({"sql/u.sql": "SELECT 1 AS n", "sql/u.yml": "skip_rows: 1"}, "sql/u.yml:1: skip_rows is for a seed"),

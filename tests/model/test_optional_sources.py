@@ -74,6 +74,7 @@ def test_an_empty_result_fails_its_suite_unless_the_source_is_late_and_nothing_i
 
 
 @on_duckdb
+@pytest.mark.slow
 def test_an_empty_table_will_do_until_its_first_day_comes(site):
     optional(load(site.marts(daily=DAILY), {}))
     assert site.run(march(1)).result == "succeeded"

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.helpers import commit_all, on_both_in_ci
 from tests.planning.stored import march
 from tests.sandbox.test_building import dev, numbers
@@ -5,6 +7,7 @@ from tests.sandbox.test_diff import marts_of
 
 
 @on_both_in_ci
+@pytest.mark.slow
 def test_an_edited_seed_is_built_in_the_sandbox_and_compared(site):
     site.marts(total="SELECT SUM(n) AS n FROM marts.rates").folder.write({"sql/rates.csv": "n\n1\n2\n"})
     site.run(march(2))
