@@ -26,7 +26,7 @@ from martflow.warehouse.stop import Stop
 Cursor = duckdb.DuckDBPyConnection
 WAREHOUSES_FOLDER = "warehouses"
 NO_DOWNLOADS: dict[str, Any] = {"autoinstall_known_extensions": False}
-# Most marts and ledgers are small, and each takes whole blocks on disk and in memory. A file keeps the size that it began with.
+# Most marts and ledgers are small, and each takes whole blocks on disk and in memory. Only a new file can be told.
 _SMALL_BLOCKS = " (BLOCK_SIZE 65536)"
 _WITHOUT_VALUES = (
     *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException),
