@@ -133,7 +133,7 @@ def test_doctor_fails_on_an_open_dataset_and_its_command_closes_it(site, tmp_pat
 
     def diagnosis():
         with site.opened() as (_, warehouse):
-            return check_closed(Account(warehouse, None, "", Stop()))
+            return check_closed(Account(warehouse, None, None, "", Stop()))
 
     for key in ("staging_dataset", "record_dataset"):
         dataset = site.bench.admin.create_dataset(site.bench.datasets[key])

@@ -208,7 +208,7 @@ def _repository_token(root: Path, names: Names) -> Iterator[_Wanted]:
     token, file = _key(REPOSITORY_TOKEN), root / DEPLOYMENTS_FILE
     lines = file.read_text(encoding="utf-8", errors="replace").splitlines() if file.is_file() else []
     if token or any(f"secret.{names.repository_token}" in line.partition("#")[0] for line in lines):
-        block = Secret(value=token) if token else None  # type: ignore[arg-type]
+        block: Any = Secret(value=token) if token else None  # type: ignore[arg-type]
         yield _Wanted(Secret, names.repository_token, REPOSITORY_TOKEN, block)
 
 
