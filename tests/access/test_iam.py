@@ -41,12 +41,15 @@ def every_feature(site):
     site.marts(
         days=(DATED, "mode: partition\npartition_by: day"),
         latest=(DATED, "mode: merge\nunique_key: id"),
+        log=(DATED, "mode: append"),
+        versions=("SELECT id, region FROM raw.people", "mode: snapshot\nunique_key: id"),
         twice="CREATE FUNCTION marts.twice(n INT64) AS (2 * n)",
         shown=("SELECT marts.twice(id) AS n FROM marts.latest", "mode: view"),
     )
     site.folder.write(
         {
             "sql/_sources.yml": "raw.people: {ready: {query: SELECT COUNT(*) FROM ops.loads WHERE name = @table}}",
+            "sql/seed.csv": "code,name\n1,east\n",
             "sql/tagged/emails.sql": "SELECT id, email FROM raw.people",
             "sql/shared/regions.sql": "SELECT region FROM raw.people",
             "sql/shared/regions.yml": SHARED,
@@ -80,7 +83,7 @@ def failed_checks(site):
 @pytest.mark.slow
 def test_the_printed_roles_are_enough_and_each_one_is_needed(every_feature, monkeypatch):
     site = every_feature
-    monkeypatch.setattr(trial, "_CASES", ())  # The nights below build in those modes.
+    monkeypatch.setattr(trial, "_CASES", ())  # The nights below build in every mode.
     printed = commands(site.folder)
     owner = Owner(site.stand_in).paste(printed)
     assert owner.members == {"serviceAccount:martflow-prod@shop-prod.iam.gserviceaccount.com"}
