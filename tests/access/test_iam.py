@@ -99,7 +99,7 @@ def test_the_printed_roles_are_enough_and_each_one_is_needed(every_feature, monk
     assert "east" in site.policies("shared.regions")
     assert list(failed_checks(site)) == []
 
-    for role in owner.roles:
+    for role in dict(owner.roles).items():  # One of each kind. The next test takes away every one.
         owner.hold(without(role, owner.roles))
         advice = (line for each in failed_checks(site) for line in each.message.splitlines())
         assert any(f"roles/{role[0]}" in line and role[1] in line for line in advice), role

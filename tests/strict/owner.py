@@ -18,8 +18,8 @@ _DEFAULT_ACCESS = [
 # Each program writes its arguments as a line of JSON, and reads its exit code and its output.
 _PROGRAMS = """
 set -e
-exec 3>&1 >&2
-ask() { jq -cn '$ARGS.positional' --args -- "$@" >&3; read -r code output; echo "$output"; return "$code"; }
+exec 3>&1 4<&0 >&2
+ask() { jq -cn '$ARGS.positional' --args -- "$@" >&3; read -r code output <&4; echo "$output"; return "$code"; }
 bq() { ask bq "$@"; }
 gcloud() { ask gcloud "$@"; }
 sleep() { :; }

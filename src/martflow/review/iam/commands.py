@@ -91,7 +91,8 @@ def _own_account(needs: Needs) -> str:
 
 
 def _unless(look: list[str], *then: str) -> str:
-    return f"{shlex.join(look)} > /dev/null 2>&1 || {{ {' && '.join(then)}; }}"
+    """The look gets no input, as a question of its own would be hidden and take the next pasted line for an answer."""
+    return f"{shlex.join(look)} < /dev/null > /dev/null 2>&1 || {{ {' && '.join(then)}; }}"
 
 
 def _create_account(email: str, project: str) -> str:
