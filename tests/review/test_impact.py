@@ -72,11 +72,11 @@ def test_what_cannot_be_told_is_included_with_the_reason(folder):
         two="SELECT n FROM marts.one",
     ).write({"sql/opaque.yml": "parse: false\ndepends_on: [raw.t]", "sql/hidden.yml": "depends_on: [raw.t]"})
     assert {name: each.doubt for name, each in affected(folder, "raw.t.a").items()} == {
-        "below": "it reads marts.opaque, which is in doubt",
+        "below": "marts.opaque, above it, has SQL that is not parsed",
         "broken": "it has errors",
-        "hidden": "depends_on does not say which columns of raw.t it uses",
+        "hidden": "it names raw.t in depends_on, which gives no columns",
         "one": "it is on a cycle",
-        "opaque": "its SQL is not parsed",
+        "opaque": "it has SQL that is not parsed",
         "two": "marts.one, above it, is on a cycle",
     }
 
@@ -102,6 +102,31 @@ def test_the_command_shows_owners_and_deadlines_and_refuses_a_typo(folder):
     for typo, meant in (("raw.t.dayy", "day"), ("marts.mm.day", "marts.m")):
         result = folder.cli("impact", typo)
         assert (result.code, result.stderr.strip().endswith(f"Did you mean {meant}?")) == (2, True)
+
+
+def test_the_command_names_the_outside_readers_of_the_table_and_of_what_it_changes(folder):
+    with_sources(folder).marts(m="SELECT a, b FROM raw.t", n="SELECT a FROM marts.m", spared="SELECT b FROM marts.m")
+    board = {"name": "Weekly trading", "url": "https://bi.example.com/42", "owner": "finance"}
+    folder.write({"sql/m.yml": "used_by: Export", "sql/n.yml": f"used_by: [{board}]", "sql/spared.yml": "used_by: No"})
+    lines = folder.cli("impact", "marts.m.a").stdout.splitlines()
+    assert [" ".join(line.split()) for line in lines[-4:]] == [
+        "It can change what is seen by 2 outside readers:",
+        "used by owner reads url",
+        "Export - marts.m -",
+        "Weekly trading finance marts.n https://bi.example.com/42",
+    ]
+    found = folder.cli("impact", "marts.m.a", "--json").json
+    assert found["details"]["shop-prod.marts.n"]["used_by"] == [board]
+    assert [(each["name"], short(each["mart"])) for each in found["used_by"]] == [("Export", "m"), (board["name"], "n")]
+
+
+def test_a_column_of_a_seed_or_of_a_table_function_is_followed(folder):
+    function = "CREATE TABLE FUNCTION udf.some(n INT64) AS SELECT a FROM raw.t WHERE b = n"
+    with_sources(folder).write({"sql/regions.csv": "code,name\n1,East\n", "sql/udf/some.sql": function})
+    folder.marts(codes="SELECT * EXCEPT (name) FROM marts.regions", caller="SELECT a FROM udf.some(1)")
+    assert affected(folder, "regions.code")["codes"].columns == ("code",)
+    assert list(affected(folder, "regions.name")) == []
+    assert list(affected(folder, "udf.some.a")) == ["caller"]
 
 
 # Each reads tables with the columns p, q, r and s, in an order that the seed picks, and gives four columns.

@@ -8,7 +8,7 @@ from martflow.catalogue.pages import Page
 from martflow.project.column_settings import ColumnPath, path_of
 from martflow.project.columns import Column, ColumnId, members_below
 from martflow.sql.fields import of_fields
-from martflow.sql.origins import UNSURE
+from martflow.sql.reach import UNSURE
 from martflow.sql.types import NULL, UNKNOWN, Type
 
 _UNTRACED = Column(UNKNOWN, frozenset(), frozenset())

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 from rich.cells import cell_len, set_cell_size
+from rich.console import Console
 
 from martflow.cli.options import Json, ProjectDir, Target
 from martflow.cli.terminal import OK, console, plain, print_json
@@ -11,7 +12,7 @@ from martflow.orchestration.credentials import connect
 from martflow.problems import CannotStartError, WarehouseError, counted, listed
 from martflow.project.project import Project, load_project
 from martflow.project.settings import project_root
-from martflow.review.impact import Affected, find_origin, impact, validations_reached
+from martflow.review.impact import Affected, find_origin, impact, readers_reached, validations_reached
 from martflow.review.sources import LiveSources, LocalSources
 
 
@@ -37,13 +38,11 @@ def command(
         plain(f"A change to {origin} can change {counted(len(affected), 'mart')}{':' if affected else '.'}", "bold")
     )
     rows = [_cells(project, each, bool(column)) for each in affected]
-    rows = (
-        [["mart", "owner", "deadline", "what" if column or any(row[3] for row in rows) else ""], *rows] if rows else []
-    )
-    widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
-    for index, row in enumerate(rows):
-        line = "  ".join(set_cell_size(cell, width) for cell, width in zip(row, widths, strict=True))
-        output.print(plain(f"  {line.rstrip()}", "" if index else "dim"))
+    _print_table(output, ["mart", "owner", "deadline", "what" if any(row[3] for row in rows) else ""], rows)
+    if readers := readers_reached(project, table, affected):
+        output.print(plain(f"It can change what is seen by {counted(len(readers), 'outside reader')}:", "bold"))
+    rows = [[each.name, each.owner or "-", mart.label, each.url or "-"] for mart, each in readers]
+    _print_table(output, ["used by", "owner", "reads", "url"], rows)
     validations = validations_reached(project, table, affected)
     if validations:
         output.print(plain(f"It can change the verdict of {counted(len(validations), 'validation')}:", "bold"))
@@ -52,8 +51,17 @@ def command(
         output.print(plain(f"  {project.label(validation.id)}{f' (owner {owner})' if owner else ''}"))
     if as_json:
         details = {str(each.mart.name): each.to_json() for each in affected}
-        print_json({"marts": list(details), "details": details, "validations": [each.id for each in validations]})
+        used_by = [each.model_dump() | {"mart": str(mart.name)} for mart, each in readers]
+        ids = [each.id for each in validations]
+        print_json({"marts": list(details), "details": details, "validations": ids, "used_by": used_by})
     return OK
+
+
+def _print_table(output: Console, headings: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(cell_len, cells)) for cells in zip(headings, *rows, strict=True)]
+    for row in [headings, *rows] if rows else ():
+        line = "  ".join(set_cell_size(cell, width) for cell, width in zip(row, widths, strict=True))
+        output.print(plain(f"  {line.rstrip()}", "dim" if row is headings else ""))
 
 
 def _cells(project: Project, affected: Affected, by_column: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""The columns of every table: their types, where each comes from, and the descriptions that they give or inherit."""
+"""The columns of every table: their types, what reaches each, and the descriptions that they give or inherit."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from martflow.project.column_settings import ColumnPath, descriptions_in, path_of, types_in
 from martflow.project.functions import inlined
+from martflow.project.marts import Mart
+from martflow.sql.lineage import Traced, follow_columns, origins_of, stored
 from martflow.sql.names import TableName
-from martflow.sql.origins import ELEMENT, Origin, origins_of, steps_of, stored, trace_origins
-from martflow.sql.types import UNKNOWN, Type, by_name, side_by_side, struct_of, written_type
+from martflow.sql.reach import ELEMENT, NOTHING, together
+from martflow.sql.references import AnalysedSql
+from martflow.sql.resolver import MOST_ROUNDS
+from martflow.sql.types import DATE, NULL, UNKNOWN, Type, by_name, side_by_side, struct_of, written_type
 
 if TYPE_CHECKING:
     from martflow.project.project import Project
@@ -44,6 +48,7 @@ class ColumnLineage:
     _shapes: dict[str, Type] = field(default_factory=dict)
     _stored: dict[str, Type] = field(default_factory=dict)
     _descriptions: dict[str, dict[ColumnPath, Description]] = field(default_factory=dict)
+    _doubts: dict[str, str] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def shape(self, node: str) -> Type:
@@ -51,6 +56,16 @@ class ColumnLineage:
             if node not in self._shapes:
                 self._add_ancestors(node)
             return self._shapes[node]
+
+    def stored(self, node: str) -> Type:
+        """As its readers see it."""
+        self.shape(node)
+        return self._stored[node]
+
+    def why_in_doubt(self, node: str) -> str:
+        """Why a change cannot be followed into a mart, where that is so. It follows the mart's name."""
+        self.shape(node)
+        return self._doubts.get(node, "has SQL that the column cannot be followed through")
 
     def descriptions(self, node: str) -> Mapping[ColumnPath, Description]:
         """Its own, and those of the columns that it passes on unchanged."""
@@ -93,7 +108,7 @@ class ColumnLineage:
                 pending += waiting
             elif (last := pending.pop()) not in self._shapes:
                 self._shapes[last] = self._traced(last)
-                self._stored[last] = stored(self._shapes[last], Origin(self._names[last]))
+                self._stored[last] = stored(self._shapes[last], self._names[last])
                 self._descriptions[last] = dict(self._inherited(last)) | self._given(last)
 
     @cached_property
@@ -104,16 +119,35 @@ class ColumnLineage:
         if node in self.project.sources or self.project.marts[node].seed is not None:
             return self._with_declared(node, self.source_shape(self._names[node]))
         mart = inlined(self.project.marts[node], self.project.marts)
-        has_rows = node not in self._on_cycles and (not mart.function or mart.function.gives_table)
-        analysed = (mart.trees.get(mart.sql) or mart.analysed()) if has_rows else None
+        analysed = None if node in self._on_cycles else mart.trees.get(mart.sql) or mart.analysed()
+        traced = self._followed(mart, analysed) if analysed else Traced(UNKNOWN)
+        hidden = [name for name in mart.reads if traced.problems or not analysed or name not in analysed.reads]
+        if node in self._on_cycles:
+            self._doubts[node] = "is on a cycle"
+        elif not mart.settings.parse:
+            self._doubts[node] = "has SQL that is not parsed"
+        elif mart.problems or traced.problems:
+            self._doubts[node] = "has errors"
+        elif hidden:
+            self._doubts[node] = f"names {self.project.label(str(hidden[0]))} in depends_on, which gives no columns"
+        unseen = (self._stored[each].total for name in hidden for each in self._nodes_behind(name))
+        return self._with_declared(node, traced.shape.reached(together(*unseen).doubtful.deciding))
+
+    def _followed(self, mart: Mart, analysed: AnalysedSql) -> Traced:
+        """What a mart finds in its own table are its earlier results, so it is followed until their types are known."""
+        own = self._with_declared(str(mart.name), UNKNOWN)
 
         def shape_of(name: TableName) -> Type:
-            if name == mart.name:
-                return stored(self._with_declared(node, UNKNOWN), Origin(name))
-            tables = [self._stored[each] for each in self._nodes_behind(name, node)]
-            return tables[0] if len(tables) == 1 else stored(reduce(by_name, tables or [UNKNOWN]), Origin(name))
+            tables = [self._stored[each] for each in self._nodes_behind(name)]
+            tables += [stored(own, mart.name)] if name.matches(mart.name) else []
+            return reduce(by_name, tables or [UNKNOWN])
 
-        return self._with_declared(node, trace_origins(analysed, shape_of) if analysed else UNKNOWN)
+        for _ in range(MOST_ROUNDS):
+            traced = follow_columns(analysed, shape_of)
+            own, earlier = as_stored(traced.shape, mart), own
+            if own == earlier or not any(name.matches(mart.name) for name in mart.reads):
+                break
+        return Traced(own, traced.problems)
 
     def _with_declared(self, node: str, shape: Type) -> Type:
         """Where not all of a table's columns are known, its settings name some."""
@@ -122,22 +156,20 @@ class ColumnLineage:
         columns = self.project.settings_of(node).columns
         types = {name.lower(): written_type(text) for name, text in types_in(columns).items()}
         names = dict.fromkeys(path_of(name)[0] for name in columns if not shape.named(path_of(name)[0]))
-        if origins_of(shape):  # Under a star, they come from its table.
-            return shape.with_members([*shape.members, *((name, shape.member(name) or UNKNOWN) for name in names)])
-        return side_by_side(shape, struct_of((name, types.get(name, UNKNOWN)) for name in names))
+        declared = ((name, types.get(name, UNKNOWN).reached(shape.unlisted(name).total)) for name in names)
+        return side_by_side(shape, struct_of(declared))
 
-    def _nodes_behind(self, name: TableName, reader: str) -> list[str]:
+    def _nodes_behind(self, name: TableName) -> list[str]:
+        """Those that have been worked out."""
         if (node := str(name)) in self._stored or not name.is_wildcard:
             return [node] if node in self._stored else []
-        shards = (each for each in self.project.graph.parents[reader] if name.matches(self._names[each]))
-        return [each for each in shards if each in self._stored]
+        return [each for each, mart in self.project.marts.items() if each in self._stored and name.matches(mart.name)]
 
     def _column(self, node: str, kind: Type) -> Column:
         if node in self.project.sources:
             return Column(kind, frozenset(), frozenset())
-        origins = (origin for origin in origins_of(kind) if str(origin.table) != node)
-        parents = (ColumnId(each, path) for table, path in origins for each in self._nodes_behind(table, node))
-        return Column(kind, frozenset(parents), steps_of(kind))
+        parents = (ColumnId(str(table), path) for table, path in origins_of(kind) if str(table) != node)
+        return Column(kind, frozenset(parents), kind.total.steps)
 
     def _inherited(self, node: str) -> Iterator[tuple[ColumnPath, Description]]:
         """A column that is now one parent's and now another's inherits what all of them say."""
@@ -156,6 +188,18 @@ class ColumnLineage:
         depth = len(column.path)
         found = self._descriptions[column.node].items()
         return {path[depth:]: description for path, description in found if path[:depth] == column.path}
+
+
+def as_stored(result: Type, mart: Mart) -> Type:
+    """A result as its table holds it. Keys and partitions decide which earlier rows stay."""
+    settings, shape = mart.settings, result
+    if added := mart.mode.added_columns:
+        dates = DATE.reached(result.total.deciding.with_step(settings.mode))
+        shape = side_by_side(result.without(added), struct_of((name, dates) for name in added))
+    keeps_by_date = mart.mode.is_partitioned or settings.partition_expiration_days
+    keys = [*settings.unique_key, *([settings.partition_by] if keeps_by_date and settings.partition_by else ())]
+    doubt = result.total.doubtful if mart.settings_unreadable else NOTHING
+    return shape.reached(together(doubt, *((shape.member(key) or NULL).total for key in keys)).deciding)
 
 
 def members_below(shape: Type, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Type]]:

@@ -1,11 +1,11 @@
-"""Carries shapes from the sources through the marts."""
+"""Carries the types of columns from the sources through the marts."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
-from itertools import count
 
 from martflow.problems import Location, Problem
+from martflow.project.columns import as_stored
 from martflow.project.functions import inlined
 from martflow.project.marts import Mart
 from martflow.project.project import Project
@@ -15,7 +15,7 @@ from martflow.sql.lineage import ShapeOf, Traced, trace
 from martflow.sql.names import TableName
 from martflow.sql.references import AnalysedSql
 from martflow.sql.resolver import MOST_ROUNDS
-from martflow.sql.types import NULL, Reach, Type, by_name, side_by_side, struct_of, unknown, written_type
+from martflow.sql.types import Type, by_name, side_by_side, struct_of, unknown, written_type
 from martflow.warehouse.seeds import with_typed_columns
 
 
@@ -48,25 +48,19 @@ class Flow:
     def trace(self, analysed: AnalysedSql, text: str, path: str) -> Traced:
         return trace(analysed, text, path, self._project.settings.project, self.shape_of)
 
-    def add(self, mart: Mart, changed: tuple[str, ...] | None = None) -> Traced:
-        """`changed` makes one of the mart's columns the origin of a change."""
+    def add(self, mart: Mart) -> Traced:
         own_sql, mart = mart.sql, inlined(mart, self._project.marts)
         node, analysed = str(mart.name), parsed(mart)
         declared = struct_of((name, written_type(kind)) for name, kind in mart.settings.column_types.items())
         self.shapes[node] = declared if declared.members else unknown()
         reads_itself = any(name.matches(mart.name) for name in mart.reads)
-        for rounds in count():
+        for _ in range(MOST_ROUNDS):
             traced = self.trace(analysed, mart.sql, mart.path) if analysed else Traced(unknown())
-            hidden = [name for name in mart.reads if not analysed or name not in analysed.reads]
-            doubts = (min(self.shape_of(name).total, Reach.PERHAPS) for name in hidden)
             faults = why_unstorable(mart, analysed.script.query, traced.shape) if analysed and not mart.function else ()
             refused = (Problem(Location(mart.path), each) for each in mart.mode.refused_columns(traced.shape.names))
             self.unstorable[node] = [*faults, *refused]
-            shape = as_mended(traced.shape) if self.unstorable[node] else traced.shape
-            shape = _stored(shape.changed_at(changed) if changed else shape, mart).reached(*doubts)
-            if rounds == MOST_ROUNDS:
-                shape = shape.reached(min(shape.total, Reach.PERHAPS))
-            if not reads_itself or rounds == MOST_ROUNDS:
+            shape = as_stored(as_mended(traced.shape) if self.unstorable[node] else traced.shape, mart)
+            if not reads_itself:
                 break
             # What it finds in its own table are its own earlier results.
             if (own := side_by_side(shape, declared.without(shape.names))).is_same(self.shapes[node]):
@@ -79,20 +73,17 @@ class Flow:
         return Traced(shape, tuple(placed) if mart.seed is None else mart.problems)
 
 
+def with_seeds(project: Project, source_shape: ShapeOf) -> ShapeOf:
+    """Gives the columns of seeds too."""
+    flow = Flow(project, source_shape)
+    for seed in flow.parents_first(node for node, mart in project.marts.items() if mart.seed is not None):
+        flow.add(seed)
+    return flow.shape_of
+
+
 def validation_queries(project: Project) -> list[Mart]:
     return [query for each in project.validations.values() if (query := each.as_a_mart)]
 
 
 def parsed(mart: Mart) -> AnalysedSql | None:
     return mart.trees.get(mart.sql) or mart.analysed()
-
-
-def _stored(shape: Type, mart: Mart) -> Type:
-    """A result as its table holds it. Keys and partitions decide which earlier rows stay."""
-    settings = mart.settings
-    keeps_by_date = mart.mode.is_partitioned or settings.partition_expiration_days
-    keys = [*settings.unique_key, *([settings.partition_by] if keeps_by_date and settings.partition_by else ())]
-    doubt = min(shape.total, Reach.PERHAPS) if mart.settings_unreadable else Reach.NO
-    if added := [(name, Type("DATE").reached(shape.total)) for name in mart.mode.added_columns]:
-        shape = side_by_side(shape.without(mart.mode.added_columns), struct_of(added))
-    return shape.reached(doubt, *((shape.member(key) or NULL).total for key in keys))

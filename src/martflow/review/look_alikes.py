@@ -11,7 +11,7 @@ from martflow.problems import CannotStartError, Location, Problem, counted
 from martflow.project.changes import changed_tables, is_under_git
 from martflow.project.columns import ColumnId, ColumnLineage
 from martflow.project.graph import Graph
-from martflow.sql.origins import ELEMENT, UNSURE
+from martflow.sql.reach import ELEMENT, UNSURE
 
 _LEAST_SHARE, _LEAST_COLUMNS, _MOST_FOR_A_MART = 0.7, 2, 5
 # One author writes these where another does not, for the same figure.

@@ -13,7 +13,7 @@ from martflow.sql.lineage import place_of
 from martflow.sql.meanings import PSEUDO_COLUMNS
 from martflow.sql.statements import find_name
 from martflow.sql.syntax import first_select, output_name, star_of
-from martflow.sql.types import Reach, Type
+from martflow.sql.types import Type
 
 
 def why_unstorable(mart: Mart, query: exp.Expr, result: Type) -> Iterator[Problem]:
@@ -41,6 +41,4 @@ def why_unstorable(mart: Mart, query: exp.Expr, result: Type) -> Iterator[Proble
 def as_mended(result: Type) -> Type:
     """The columns at fault may get any name, so that no reader is blamed for them."""
     faulty = {name for name in result.names if not name or len(result.named(name)) > 1} | {*PSEUDO_COLUMNS}
-    kept = result.without(faulty)
-    lost = (member.total for name, member in result.members if not kept.named(name))
-    return replace(kept, is_open=True, rest=max(result.rest, *lost, Reach.NO))
+    return replace(result.without(faulty), is_open=True)

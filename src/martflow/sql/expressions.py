@@ -108,7 +108,7 @@ def _special(node: exp.Expr, r: Resolver) -> Type:
             if whole.name == "STRUCT" and index.is_int and not whole.is_open:
                 position = int(index.to_py()) - (node.args.get("offset") or 0)
                 if 0 <= position < len(whole.parts):
-                    return whole.parts[position].reached(whole.reach)
+                    return whole.parts[position].reached(whole.reach.deciding)
             return whole if whole == t.JSON else whole.element.settled()
         case exp.Struct() | exp.Tuple():
             return struct_of(_field(each, r) for each in node.expressions)
@@ -163,7 +163,7 @@ def _subquery(query: exp.Query, r: Resolver) -> Type:
     if first_select(query).args.get("kind"):  # AS STRUCT or AS VALUE
         return replace(rows, parts=tuple(part.settled() for part in rows.parts))
     is_one_column = len(rows.parts) == 1 and not rows.is_open
-    return rows.parts[0].settled().reached(rows.reach) if is_one_column else unknown(rows.total)
+    return rows.parts[0].settled().reached(rows.reach.deciding) if is_one_column else unknown(rows.total)
 
 
 def _fractional(kind: Type) -> Type:

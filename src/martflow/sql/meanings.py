@@ -51,7 +51,7 @@ def meanings(column: exp.Column, path: Sequence[exp.Expr], r: Resolver) -> Itera
                 yield first
                 yield from found
                 return
-            yield from (Meaning(unknown(table.rest), is_guess=True) for table in _in_sight(scope, r) if table.is_open)
+            yield from (Meaning(table.unlisted(name), is_guess=True) for table in _in_sight(scope, r) if table.is_open)
     if variable := r.variables.get(name.lower()):
         yield Meaning(variable, name, is_variable=True)
     elif pseudo := PSEUDO_COLUMNS.get(name.lower()):

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from sqlglot import exp
 
+from martflow.sql.reach import NOTHING, Reach, together
 from martflow.sql.scopes import Frame
-from martflow.sql.types import DATE, INT64, NUMBERS, STRING, Reach, Type, side_by_side, struct_of
+from martflow.sql.types import DATE, INT64, NUMBERS, STRING, Type, side_by_side, struct_of
 
 if TYPE_CHECKING:
     from martflow.sql.resolver import Resolver
@@ -26,7 +27,8 @@ def _pivot(pivot: exp.Pivot, choice: exp.In, source: Frame, r: Resolver) -> Type
     # Every column that is not used is a grouping key.
     keys = r.star(source).without(parts[len(parts) > 1 and parts[0].name.lower() in aliases].name for parts in paths)
     chooser = r.of(choice.this)
-    aggregates = [(each.alias, r.of(each).reached(chooser.total)) for each in pivot.expressions]
+    chosen = chooser.total.computed(pivot.key)
+    aggregates = [(each.alias, r.of(each).reached(chosen)) for each in pivot.expressions]
     names = [_value_name(value, chooser if value.is_string else r.of(value)) for value in choice.expressions]
     made = struct_of(
         (f"{prefix}_{name}" if prefix or needs_prefix else name, kind)
@@ -35,8 +37,8 @@ def _pivot(pivot: exp.Pivot, choice: exp.In, source: Frame, r: Resolver) -> Type
         for prefix, kind in aggregates
     )
     if not all(name for name, _ in names):
-        made = replace(made, is_open=True, rest=max(kind.total for _, kind in aggregates))
-    return side_by_side(keys, made).reached(keys.total)
+        made = replace(made, is_open=True, rest=together(*(kind.total for _, kind in aggregates)))
+    return side_by_side(keys, made).reached(keys.total.deciding)
 
 
 def _value_name(value: exp.Expr, kind: Type) -> tuple[str, bool]:
@@ -55,11 +57,12 @@ def _value_name(value: exp.Expr, kind: Type) -> tuple[str, bool]:
 def _unpivot(pivot: exp.Pivot, choice: exp.In, source: Frame, r: Resolver) -> Type:
     sets = [list(each.find_all(exp.Column, bfs=False)) for each in choice.expressions]
     columns = [column for each in sets for column in each]
-    reach = max((r.of(column).total for column in columns), default=Reach.NO)
+    reach = together(*(r.of(column).total for column in columns)).with_step(pivot.key)
     names = [name.name for each in pivot.expressions for name in each.find_all(exp.Identifier, bfs=False)]
-    values = [(name, r.of(column).reached(reach)) for name, column in zip(names, sets[0], strict=False)]
+    values = [(name, r.of(column).mapped(lambda _: reach)) for name, column in zip(names, sets[0], strict=False)]
     label = choice.expressions[0].args.get("alias")
-    made = struct_of([*values, (choice.this.name, INT64 if label and label.is_number else STRING)])
+    labels = (INT64 if label and label.is_number else STRING).reached(Reach(steps=reach.steps & {pivot.key}))
+    made = struct_of([*values, (choice.this.name, labels)])
     # A row whose values are NULL is left out.
-    rows = Reach.NO if pivot.args.get("include_nulls") else reach
+    rows = NOTHING if pivot.args.get("include_nulls") else reach.deciding
     return side_by_side(r.star(source).without(column.name for column in columns), made).reached(rows)

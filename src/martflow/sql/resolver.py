@@ -4,7 +4,7 @@ sqlglot's own `qualify` and `annotate_types` stop at the first mistake, refuse s
 structs.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -14,9 +14,10 @@ from martflow.problems import counted, listed, suggestion
 from martflow.sql import expressions
 from martflow.sql.meanings import MISTAKEN, field_of, likeliest
 from martflow.sql.pivots import pivoted
+from martflow.sql.reach import NOTHING, Reach
 from martflow.sql.scopes import Frame, Scopes, names_rows, written_name
 from martflow.sql.syntax import left_operands, output_name, star_of
-from martflow.sql.types import INT64, NULL, UNKNOWN, Reach, Type, by_name, side_by_side, struct_of, supertype, unknown
+from martflow.sql.types import INT64, NULL, UNKNOWN, Type, by_name, side_by_side, struct_of, supertype, unknown
 
 MOST_ROUNDS = 200
 """A query that reads its own result is followed until nothing changes, which takes at most a round for each column."""
@@ -43,7 +44,7 @@ class Resolver:
     returned: Callable[[exp.Anonymous], Type | None]
     """Gives None unless the function is one that the user defined."""
     variables: Mapping[str, Type] = field(default_factory=dict)
-    doubt: Reach = Reach.NO
+    doubt: Reach = NOTHING
     """The reach of something that cannot be followed."""
     mistakes: list[tuple[exp.Expr, str]] = field(default_factory=list)
     """Those that were met on the way to the answers."""
@@ -104,9 +105,10 @@ class Resolver:
                 is_open = True
         values = {each.alias.lower(): self.of(each) for each in replaced}
         kept = source.without(each.name for each in excepted).members
-        members = [(name, values.get(name.lower()) or kind.settled().reached(source.reach)) for name, kind in kept]
+        rows = source.reach.deciding
+        members = [(name, values.get(name.lower()) or kind.settled().reached(rows)) for name, kind in kept]
         members += ((each.alias, self.of(each)) for each in replaced if not source.named(each.alias))
-        rest = max(source.rest, source.reach) if is_open else Reach.NO
+        rest = source.rest | rows if is_open else NOTHING
         return replace(struct_of(members), is_open=is_open, rest=rest)
 
     def spread(self, row: Type) -> Type:
@@ -117,6 +119,7 @@ class Resolver:
         for earlier in left_operands(operation, (exp.SetOperation,)):
             self.rows(earlier)
         left, right = self.rows(operation.this), self.rows(operation.expression)
+        right = right if isinstance(operation, exp.Union) else right.deciding
         if operation.args.get("by_name") or operation.kind or operation.side:
             return self._matched_by_name(operation, self.spread(left), self.spread(right))
         are_known = all(side.name == "STRUCT" and not side.is_open for side in (left, right))
@@ -128,12 +131,12 @@ class Resolver:
     def _matched_by_name(self, operation: exp.SetOperation, left: Type, right: Type) -> Type:
         both, mode = by_name(left, right, supertype), (operation.side or operation.kind).upper()
         if wanted := operation.args.get("on"):
-            members = ((each.name, next(iter(both.named(each.name)), unknown(both.rest))) for each in wanted)
+            members = ((each.name, next(iter(both.named(each.name)), both.unlisted(each.name))) for each in wanted)
             return struct_of(members).reached(both.reach)
         if mode in ("FULL", "OUTER") or (both.is_open and not mode):
             return both
         if both.is_open:
-            return Type("STRUCT", is_open=True, reach=both.reach, rest=min(both.total, Reach.PERHAPS))
+            return Type("STRUCT", is_open=True, reach=both.reach, rest=both.total.computed().doubtful)
         only_left, only_right = left.without(right.names).names, right.without(left.names).names
         if not mode and (odd := next(filter(None, (*only_left, *only_right)), None)):
             cause = f"only one side of {operation.key.upper()} BY NAME has the column {odd}"
@@ -200,8 +203,19 @@ class Resolver:
         left, right = ({each.alias.lower() for each in side.items if not each.is_in_backticks} for side in sides)
         for alias in (left & right) - {"", *(key.name.lower() for key in keys)}:
             self.report(join.this, f"two tables in this FROM are called {alias}. Give one another name with AS.")
-        shared = struct_of((key.name, supertype([self._key(key, side) for side in sides])) for key in keys)
-        return side_by_side(shared, *(self.star(side).without(shared.names) for side in sides)).reached(shared.total)
+        shared = struct_of((key.name, self._shared_key(key, join, sides)) for key in keys)
+        columns = side_by_side(shared, *(self.star(side).without(shared.names) for side in sides))
+        return columns.reached(shared.total.deciding)
+
+    def _shared_key(self, key: exp.Expr, join: exp.Join, sides: Sequence[Frame]) -> Type:
+        """It has the values of the side whose rows are all kept."""
+        left, right = (self._key(key, side) for side in sides)
+        return supertype(
+            (
+                left.deciding if join.side == "RIGHT" else left,
+                right if join.side in ("RIGHT", "FULL") else right.deciding,
+            )
+        )
 
     def _key(self, key: exp.Expr, side: Frame) -> Type:
         name, columns = key.name, self.star(side)

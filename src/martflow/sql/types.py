@@ -2,19 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from functools import cached_property
 
 from sqlglot import exp
 
-
-class Reach(IntEnum):
-    """Whether the change that `impact` follows gets here."""
-
-    NO = 0
-    PERHAPS = 1
-    YES = 2
-
+from martflow.sql.reach import NOTHING, UNSURE, Reach, together
 
 Member = tuple[str, "Type"]
 """A column or a field. Its name is empty if it has none."""
@@ -33,15 +25,16 @@ class Type:
     """It may have more members than these, in any order, so no name is a mistake."""
     literal: bool = field(default=False, compare=False)
     """A literal gives way to the type of what it meets."""
-    reach: Reach = field(default=Reach.NO, compare=False)
-    """For a table, that of its choice of rows."""
-    rest: Reach = field(default=Reach.NO, compare=False)
+    reach: Reach = field(default=NOTHING, compare=False)
+    """For a table, that of its choice of rows. That of a struct or an array only decides its parts."""
+    rest: Reach = field(default=NOTHING, compare=False)
     """The reach of the members that are not known."""
 
     @cached_property
     def total(self) -> Reach:
-        """The reach of any part."""
-        return max(self.reach, self.rest, *[part.total for part in self.parts])
+        """The reach of any part. Putting values into a struct or an array is a step."""
+        total = together(self.reach, self.rest, *[part.total for part in self.parts])
+        return total.with_step(self.name.lower()) if self.parts and not self.reach.values else total
 
     @cached_property
     def _by_name(self) -> dict[str, list["Type"]]:
@@ -61,7 +54,7 @@ class Type:
 
     @property
     def element(self) -> "Type":
-        return self.parts[0].reached(self.reach) if self.name == "ARRAY" else unknown(self.total)
+        return self.parts[0].reached(self.reach.deciding) if self.name == "ARRAY" else unknown(self.total)
 
     def named(self, name: str) -> list["Type"]:
         return self._by_name.get(name.lower(), [])
@@ -69,14 +62,21 @@ class Type:
     def member(self, name: str) -> "Type | None":
         """None only if it certainly has no such member. An array has those of its elements, as arrays."""
         if found := self.named(name):
-            first = found[0].settled().reached(self.reach)
+            first = found[0].settled().reached(self.reach.deciding)
             return first if len(found) == 1 else first.reached(*(other.total for other in found[1:]))
         if self.name == "ARRAY":
             inner = self.element.member(name)
             return array_of(inner) if inner and inner.name != "ARRAY" else inner
         if self.name == "JSON":
-            return self
-        return unknown(self.reach, self.rest) if self.is_open or self in (UNKNOWN, NULL) else None
+            return self.mapped(lambda reach: reach.computed(name))
+        return self.unlisted(name) if self.is_open or self in (UNKNOWN, NULL) else None
+
+    def unlisted(self, name: str) -> "Type":
+        """A member that is known only by being used."""
+        rest = self.rest.at(name)
+        if len(rest.values) > 1 and not rest.steps:  # Any of several tables may have it.
+            rest = rest.deciding._replace(copies=rest.copies).with_step(UNSURE)
+        return unknown(self.reach.deciding if self.name == "STRUCT" else self.reach.at(name), rest)
 
     def without(self, names: Iterable[str]) -> "Type":
         dropped = {name.lower() for name in names}
@@ -90,23 +90,24 @@ class Type:
         return replace(self, literal=False) if self.literal else self
 
     def reached(self, *reaches: Reach) -> "Type":
-        return replace(self, reach=max(reaches)) if any(reaches) and max(reaches) > self.reach else self
+        reach = together(self.reach, *reaches)
+        return self if reach == self.reach else replace(self, reach=reach)
 
-    def changed_at(self, path: Sequence[str]) -> "Type":
-        """The same, with the member at `path` as the origin of a change."""
-        if not path or self.name == "JSON":
-            return self.reached(Reach.YES)
-        if self.name == "ARRAY":
-            return replace(self, parts=(self.parts[0].changed_at(path),))
-        members = self.members if self.named(path[0]) else [*self.members, (path[0], UNKNOWN)]
-        return replace(self, name="STRUCT").with_members(
-            (name, member.changed_at(path[1:]) if name.lower() == path[0].lower() else member)
-            for name, member in members
-        )
+    def mapped(self, change: Callable[[Reach], Reach]) -> "Type":
+        """The same, with the reach of every part changed."""
+        parts = tuple([part.mapped(change) for part in self.parts])
+        rest = change(self.rest) if self.is_open else self.rest
+        return Type(self.name, parts, self.names, self.is_open, self.literal, change(self.reach), rest)
+
+    @property
+    def deciding(self) -> "Type":
+        """The same, where its values are only compared."""
+        return self.mapped(lambda reach: reach.deciding) if self.total else self
 
     def is_same(self, other: "Type") -> bool:
-        """Unlike ==, this compares reaches too."""
-        return repr(self) == repr(other)
+        """Unlike ==, this compares all that is known."""
+        own, others = ((each.is_open, each.literal, each.reach, each.rest) for each in (self, other))
+        return self == other and own == others and all(map(Type.is_same, self.parts, other.parts))
 
 
 UNKNOWN = Type("UNKNOWN", is_open=True)
@@ -152,8 +153,8 @@ def side_by_side(*tables: Type) -> Type:
         tuple([part for table in tables for part in table.parts]),
         tuple([name for table in tables for name in table.names]),
         is_open=any(table.is_open for table in tables),
-        reach=max((table.reach for table in tables), default=Reach.NO),
-        rest=max((table.rest for table in tables), default=Reach.NO),
+        reach=together(*[table.reach for table in tables]),
+        rest=together(*[table.rest for table in tables]),
     )
 
 
@@ -205,9 +206,10 @@ def _by_position(first: Type, *others: Type) -> Type:
     if not any(each.is_open or len(each.parts) != len(first.parts) for each in (first, *others)):
         return replace(first, parts=tuple(map(supertype, zip(*(each.parts for each in (first, *others)), strict=True))))
     # Which member meets which is not known.
-    inside = min(max(replace(each, reach=Reach.NO).total for each in others), Reach.PERHAPS)
+    members = (replace(each, reach=NOTHING) if each.name == "STRUCT" else each for each in others)
+    inside = together(*(each.total for each in members)).doubtful
     parts = tuple(supertype((part, unknown(inside))) for part in first.parts)
-    return replace(first, parts=parts, rest=max(first.rest, inside) if first.is_open else Reach.NO)
+    return replace(first, parts=parts, rest=first.rest | inside if first.is_open else NOTHING)
 
 
 def _of_shards(pair: Sequence[Type]) -> Type:
@@ -222,7 +224,7 @@ def by_name(first: Type, second: Type, merge: Callable[[Sequence[Type]], Type] =
     """The rows of two tables, whose columns pair up by name."""
 
     def column(table: Type, name: str) -> Type:
-        return next(iter(table.named(name)), unknown(table.rest) if table.is_open else NULL)
+        return next(iter(table.named(name)), table.unlisted(name) if table.is_open else NULL)
 
     names = filter(None, (*first.names, *second.without(first.names).names))
     merged = ((name, merge((column(first, name), column(second, name)))) for name in names)

@@ -15,8 +15,9 @@ from martflow.project.marts import Mart
 from martflow.project.placement import Placement
 from martflow.project.project import Project
 from martflow.sql.fields import Field, of_fields
+from martflow.sql.lineage import follow_columns, origins_of, stored
 from martflow.sql.names import TableName
-from martflow.sql.origins import UNSURE, Origin, copies_of, origins_of, steps_of, stored, trace_origins
+from martflow.sql.reach import UNSURE, Origin
 from martflow.sql.types import UNKNOWN, Type
 from martflow.warehouse.protocol import Describer, TableInfo, Warehouse
 from martflow.warehouse.stop import Stop, StoppedError, TimedOutError
@@ -191,12 +192,13 @@ class Restrictions:
         kind: Type | None = shape
         for part in path:
             kind = kind and (kind.element if kind.name == "ARRAY" else kind).member(part)
-        if kind and shape != UNKNOWN and UNSURE not in steps_of(kind):
-            return _Way(copies_of(kind), origins_of(kind))
+        copies = frozenset(each.named for each in (kind or UNKNOWN).total.copies)
+        if kind and shape != UNKNOWN and UNSURE not in kind.total.steps:
+            return _Way(copies, frozenset(origins_of(kind)))
         if kind is None and path[0] in mart.mode.added_columns:
             return _Way(frozenset(), frozenset())
         everything = frozenset(map(Origin, self.parents(name)))
-        return _Way(frozenset(self._by_name(mart, path)) | copies_of(kind or UNKNOWN), everything)
+        return _Way(frozenset(self._by_name(mart, path)) | copies, everything)
 
     def _by_name(self, mart: Mart, path: ColumnPath) -> Iterator[Origin]:
         """Where the SQL cannot be followed: the columns of the same name, and those that it gives this name."""
@@ -215,11 +217,11 @@ class Restrictions:
     def _shape(self, mart: Mart) -> Type:
         def shape_of(name: TableName) -> Type:
             info = self.info(name)
-            return stored(of_fields(info.fields) if info and info.fields else UNKNOWN, Origin(name))
+            return stored(of_fields(info.fields) if info and info.fields else UNKNOWN, name)
 
         if mart.name not in self._shapes:
             analysed = inlined(mart, self._project.marts).analysed()
-            self._shapes[mart.name] = trace_origins(analysed, shape_of) if analysed else UNKNOWN
+            self._shapes[mart.name] = follow_columns(analysed, shape_of).shape if analysed else UNKNOWN
         return self._shapes[mart.name]
 
     def _leaves(self, name: TableName) -> list[ColumnPath]:
