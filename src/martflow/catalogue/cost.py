@@ -7,11 +7,10 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from martflow.catalogue.facts import Facts
-from martflow.catalogue.pages import Page
+from martflow.catalogue.pages import Owner, Page
 from martflow.planning.outcomes import Status
 from martflow.record.recent import PastOutcome, deciding
 
-_LISTED = 15
 _WEEK, _FEWEST_BUILDS, _LEAST_GROWTH = 7, 3, 1.25
 Measure = Literal["bytes", "seconds"]
 # Less than this is rounding: BigQuery bills at least 10 MB, and a job's time varies by seconds.
@@ -32,12 +31,10 @@ class Spending(NamedTuple):
 
 
 class OwnerSpending(NamedTuple):
-    owner: str
+    owner: Owner
     marts: int
     bytes: int
     seconds: float
-    dearest: Spending
-    slowest: Spending
 
 
 class Growth(NamedTuple):
@@ -50,37 +47,35 @@ class Growth(NamedTuple):
 @dataclass(frozen=True)
 class Cost:
     owners: list[OwnerSpending]
-    dearest: list[Spending]
-    slowest: list[Spending]
+    tables: list[Spending]
+    """The dearest first, and then those that took longest."""
     growing: list[Growth]
 
 
 def cost_of(facts: Facts, pages: Mapping[str, Page]) -> Cost:
-    spent = [_spending(facts, page) for page in pages.values() if page.node in facts.past]
+    spent = [spending_of(facts, page) for page in pages.values() if page.node in facts.past]
+    spent.sort(key=lambda each: (-each.bytes, -each.seconds))
     by_owner = defaultdict(list)
     for each in spent:
         by_owner[each.page.owner].append(each)
     owners = (
         OwnerSpending(
             owner,
-            sum(each.page.kind == "mart" for each in own),
+            sum(each.page.is_a_mart for each in own),
             sum(each.bytes for each in own),
             sum(each.seconds for each in own),
-            max(own, key=lambda each: each.bytes),
-            max(own, key=lambda each: each.usual_seconds),
         )
         for owner, own in by_owner.items()
     )
     growing = (growth for each in spent for growth in _growth(each))
     return Cost(
         sorted(owners, key=lambda each: (-each.bytes, -each.seconds)),
-        sorted((each for each in spent if each.bytes), key=lambda each: -each.bytes)[:_LISTED],
-        sorted((each for each in spent if each.builds), key=lambda each: -each.usual_seconds)[:_LISTED],
+        [each for each in spent if each.bytes or each.seconds],
         sorted(growing, key=lambda each: (each.measure, each.before - each.now)),
     )
 
 
-def _spending(facts: Facts, page: Page) -> Spending:
+def spending_of(facts: Facts, page: Page) -> Spending:
     def outcomes(node: str) -> list[PastOutcome]:
         return [each for of_date in facts.past.get(node, {}).values() for each in of_date]
 
@@ -88,7 +83,7 @@ def _spending(facts: Facts, page: Page) -> Spending:
     suite = outcomes(page.validation.id) if page.validation and page.validation.id != page.node else []
     # A mart's time includes its suite's, and a source's is spent waiting.
     seconds = sum(each.seconds for each in (suite if page.kind == "source" else own))
-    builds = filter(None, map(_build, facts.past[page.node].values())) if page.kind == "mart" else ()
+    builds = filter(None, map(_build, facts.past.get(page.node, {}).values())) if page.is_a_mart else ()
     return Spending(page, sum(each.bytes_billed for each in (*own, *suite)), seconds, list(builds))
 
 
@@ -109,13 +104,15 @@ def _growth(spending: Spending) -> Iterator[Growth]:
 
 
 def builds_of(facts: Facts, node: str) -> list[object]:
-    """For each date: a build's seconds, rows and bytes billed, or else how the mart ended, or nothing."""
+    """For each date: seconds, rows and bytes billed, or for each how the mart ended, and how often it failed."""
 
     def of_date(outcomes: Sequence[PastOutcome]) -> object:
+        last, failures = deciding(outcomes), sum(each.status == Status.FAILED for each in outcomes)
         if build := _build(outcomes):
-            return [round(build.seconds, 2), build.rows, build.bytes_billed]
-        last = deciding(outcomes)
-        return ["unchanged", last.rows, "unchanged"] if last.is_unchanged else last.status.value
+            return [round(build.seconds, 2), build.rows, build.bytes_billed, failures]
+        if last.is_unchanged:
+            return ["unchanged", last.rows, "unchanged", failures]
+        return [last.status.value] * 3 + [failures]
 
     past = facts.past.get(node, {})
     return [of_date(past[day]) if day in past else None for day in facts.dates]

@@ -6,19 +6,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 
+from martflow.planning.deadlines import due_by_the_calendar
 from martflow.problems import WarehouseError
 from martflow.project.calendar import date_range
 from martflow.project.columns import ColumnLineage
 from martflow.project.project import Project
 from martflow.record.reader import RecordReader
-from martflow.record.recent import NightCost, PastDates, recent_costs, recent_outcomes
+from martflow.record.recent import NightCost, PastDates, PastOutcome, deciding, recent_costs, recent_outcomes
 from martflow.record.sandbox import record_of
 from martflow.reporting.status import MartStatus, statuses
+from martflow.review.flow import with_seeds
 from martflow.review.sources import LiveSources, LocalSources
 from martflow.run.stored import Stored
 from martflow.sql.fields import of_fields
 from martflow.sql.types import UNKNOWN
 from martflow.state.survey import Survey
+from martflow.state.verdicts import MartState
 from martflow.warehouse.protocol import TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
 
@@ -35,7 +38,11 @@ class Facts:
     dates: list[date]
     """Those that the site shows."""
     past: Mapping[str, PastDates]
+    states: Mapping[str, MartState]
     statuses: Mapping[str, MartStatus]
+    """These two are what `status` works from, and what it says."""
+    due: Mapping[str, date]
+    """The latest date of each mart that has fallen due by the calendar."""
     tables: Mapping[str, TableInfo]
     """As the warehouse has them."""
     lineage: ColumnLineage
@@ -45,18 +52,29 @@ class Facts:
     costs: Sequence[NightCost] = ()
 
     @property
-    def due(self) -> date:
-        return self.project.settings.run_date(self.now)
+    def as_of(self) -> date:
+        """The run date that the site speaks of."""
+        return self.latest or self.project.settings.run_date(self.now)
+
+    @property
+    def is_overdue(self) -> bool:
+        return bool(self.latest) and any(day > self.as_of for day in self.due.values())
+
+    def last_outcome(self, node: str) -> tuple[date, PastOutcome] | None:
+        """For the latest date on which a run did not leave it alone."""
+        outcomes = ((day, deciding(each)) for day, each in reversed(self.past.get(node, {}).items()))
+        return next(((day, each) for day, each in outcomes if not each.is_left_alone), None)
 
 
 def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -> Facts:
     """Raises WarehouseError."""
     stop, settings = Stop(), project.settings
     latest = record_of(project, warehouse, stop).latest_date(settings.latest_date(now))
-    dates = _dates(latest, settings.run_date(now)) if latest else []
+    due = due_by_the_calendar(project, now)
+    dates = _dates(latest, max([settings.run_date(now) - timedelta(days=1), *due.values()])) if latest else []
     past = _past(project, warehouse, dates) if dates else {}
     stored = Stored(project, warehouse, target, stop)
-    marts = statuses(project, Survey(stored).states(project.marts))
+    states = Survey(stored).states(project.marts)
 
     if settings.find_target(target).warehouse == "bigquery":
         tables = _described(project, warehouse, list(project.tables))
@@ -65,21 +83,34 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
         tables = _described(project, warehouse, list(project.marts))
         with LocalSources(project) as files:
             shapes = {node: files.shape_of(source.name) for node, source in project.sources.items()}
-    lineage = ColumnLineage(project, lambda name: shapes.get(str(name), UNKNOWN))
+    lineage = ColumnLineage(project, with_seeds(project, lambda name: shapes.get(str(name), UNKNOWN)))
     showing = {
         node
         for node, each in project.validations.items()
         if each.shows_values(settings.samples)
         and stored.restrictions.may_leave([each.table, *each.reads], None, warehouse, stop)
     }
-    now = now.astimezone(settings.zone)
-    costs = recent_costs(stored.record.production, dates[0], dates[-1]) if dates else ()
-    return Facts(project, target, now, latest, dates, past, marts, tables, lineage, stored.warnings(), showing, costs)
+    return Facts(
+        project=project,
+        target=target,
+        now=now.astimezone(settings.zone),
+        latest=latest,
+        dates=dates,
+        past=past,
+        states=states,
+        statuses=statuses(project, states),
+        due=due,
+        tables=tables,
+        lineage=lineage,
+        warnings=stored.warnings(),
+        showing_values=showing,
+        costs=recent_costs(stored.record.production, dates[0], dates[-1]) if dates else (),
+    )
 
 
 def _dates(latest: date, due: date) -> list[date]:
     """Nights without a run must show as gaps. Only a record that is older than all of them is shown as it was."""
-    last = max(latest, due - timedelta(days=1)) if (due - latest).days < DAYS else latest
+    last = max(latest, due) if (due - latest).days < DAYS else latest
     return date_range(date.fromordinal(max(1, last.toordinal() - DAYS + 1)), last)
 
 

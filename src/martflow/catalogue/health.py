@@ -1,21 +1,24 @@
-"""The page of what can be trusted: validations, waivers, snoozes, gaps in the guards, staleness and deadlines."""
+"""The page of what needs care: verdicts, validations, deadlines, waivers, snoozes and gaps in the guards."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from martflow.catalogue.exemptions import Event, Exemption
 from martflow.catalogue.facts import Facts
+from martflow.catalogue.findings import snoozes_in_force
 from martflow.catalogue.pages import Page
-from martflow.catalogue.results import rule_of, verdicts
+from martflow.catalogue.results import day_results
 from martflow.planning.outcomes import Status
 from martflow.project.calendar import due_at
 from martflow.project.nodes import suite_id
 from martflow.project.project import Project
+from martflow.project.suites import Entry
 from martflow.project.validations import Validation
-from martflow.record.recent import deciding
 
-_URGENCY = {"failed": 0, "missed": 0, "waived": 1, "late": 1, "warning": 2, "recovered": 3}
+_URGENCY = {"failed": 0, "missed": 0, "waived": 1, "snoozed": 1, "late": 1, "warning": 2, "recovered": 3}
 
 
 class Strip(NamedTuple):
@@ -29,74 +32,72 @@ class Strip(NamedTuple):
         return next((cell for cell in reversed(self.cells) if cell not in ("", "idle")), "")
 
     @property
-    def rank(self) -> tuple[int, int, str]:
-        """Trouble that stands comes first, and then the most trouble."""
-        return _URGENCY.get(self.last, 4), -sum(cell in _URGENCY for cell in self.cells), self.page.name
+    def trouble(self) -> int:
+        """On how many dates."""
+        return sum(cell in _URGENCY for cell in self.cells)
 
     @property
-    def as_json(self) -> dict[str, object]:
-        return {"name": self.page.name, "file": self.page.file, "owner": self.page.owner, "cells": self.cells}
+    def rank(self) -> tuple[int, int, str]:
+        """Trouble that stands comes first, and then the most trouble."""
+        return _URGENCY.get(self.last, 4), -self.trouble, self.page.name
 
 
 class Waiver(NamedTuple):
     page: Page
-    what: str
+    is_of_a_source: bool
     run_date: date
     reason: str
     by: str
-
-
-class Snooze(NamedTuple):
-    page: Page
-    what: str
-    until: date
-    reason: str
+    is_in_force: bool
 
 
 class Unguarded(NamedTuple):
+    """A mart with no suite."""
+
     page: Page
     marts_below: int
+    guards: int
+    """The validations of the tables that it reads."""
     validations_above: int
 
 
 @dataclass(frozen=True)
 class Health:
+    in_trouble: list[Page]
     validations: list[Strip]
-    waivers: list[Waiver]
-    snoozes: list[Snooze]
-    unguarded: list[Unguarded]
-    without_suite: list[Page]
-    """Only their inputs are checked."""
-    stale: list[tuple[Page, list[str]]]
-    rewritten: list[tuple[Page, list[str]]]
     deadlines: list[Strip]
+    waivers: list[Waiver]
+    snoozes: list[tuple[Page, Entry]]
+    without_suite: list[Unguarded]
 
-    def deadline_count(self, *words: str) -> int:
-        return sum(cell in words for strip in self.deadlines for cell in strip.cells)
 
-
-def health_of(facts: Facts, pages: Mapping[str, Page]) -> Health:
-    project = facts.project
-    validated = [Strip(page, verdicts(facts, page.validation)) for page in pages.values() if page.validation]
-    marts = [page for page in pages.values() if page.kind == "mart"]
-    guarded = {page.node for page in marts if guards_of(project, page.node)}
+def health_of(facts: Facts, pages: Mapping[str, Page], exemptions: Sequence[Exemption]) -> Health:
+    validated = [(page, page.validation) for page in pages.values() if page.validation]
+    homes = {**pages, **{validation.id: page for page, validation in validated}}
+    marts = [page for page in pages.values() if page.is_a_mart]
     deadlines = (Strip(page, deadline_results(facts, page.node)) for page in marts)
-    return Health(
-        sorted(validated, key=lambda strip: strip.rank),
-        sorted(
-            (each for page in pages.values() for each in _waivers(facts, page)),
-            key=lambda each: facts.due - each.run_date,
-        ),
-        sorted((each for page in pages.values() for each in snoozes_of(facts, page)), key=lambda each: each.until),
-        sorted(
-            (_unguarded(project, page) for page in marts if page.node not in guarded),
-            key=lambda each: (each.validations_above > 0, -each.marts_below, each.page.name),
-        ),
-        [page for page in marts if page.node in guarded and not page.validation],
-        [(pages[node], each.faults) for node, each in facts.statuses.items() if each.missing or each.stale],
-        [(pages[node], each.corrections) for node, each in facts.statuses.items() if each.rewritten],
-        sorted((strip for strip in deadlines if strip.cells), key=lambda strip: strip.rank),
+    waivers = (
+        waiver for each in exemptions if each.how == "waived" for waiver in _waivers(facts, homes[each.node], each)
     )
+    return Health(
+        in_trouble=sorted((page for page in pages.values() if page.trust.is_in_trouble), key=_where_it_began),
+        validations=sorted(
+            (Strip(page, day_results(facts, each.id)) for page, each in validated), key=lambda strip: strip.rank
+        ),
+        deadlines=sorted((strip for strip in deadlines if strip.cells), key=lambda strip: strip.rank),
+        waivers=sorted(waivers, key=lambda each: (each.is_in_force, each.run_date), reverse=True),
+        snoozes=[(page, entry) for page, each in validated for entry in snoozes_in_force(facts, each)],
+        without_suite=sorted(
+            (_unguarded(facts.project, page) for page in marts if not page.validation),
+            key=lambda each: (each.guards > 0, each.validations_above > 0, -each.marts_below, each.page.name),
+        ),
+    )
+
+
+def _where_it_began(page: Page) -> tuple[int, bool]:
+    """The worst first, and among those the tables in which trouble began."""
+    own = (page.node, page.validation.id if page.validation else "")
+    return page.trust.rank, not any(each.node in own for each in page.trust.causes)
 
 
 def guards_of(project: Project, mart: str) -> list[Validation]:
@@ -109,25 +110,20 @@ def guards_of(project: Project, mart: str) -> list[Validation]:
 
 def _unguarded(project: Project, page: Page) -> Unguarded:
     below = project.marts.keys() & project.graph.with_descendants([page.node]) - {page.node}
-    return Unguarded(page, len(below), len(project.validations.keys() & project.order.with_ancestors([page.node])))
+    above = project.validations.keys() & project.order.with_ancestors([page.node])
+    return Unguarded(page, len(below), len(guards_of(project, page.node)), len(above))
 
 
-def _waivers(facts: Facts, page: Page) -> Iterator[Waiver]:
-    """One is in force until its date passes by itself."""
-    for node, what in {
-        page.node: "late source",
-        **({page.validation.id: "failed validation"} if page.validation else {}),
-    }.items():
-        for day, outcomes in facts.past.get(node, {}).items():
-            if (last := deciding(outcomes)).status == Status.WAIVED:
-                by = next((each.waived_by for each in reversed(outcomes) if each.waived_by), "")
-                yield Waiver(page, what, day, last.waiver or "", by)
-
-
-def snoozes_of(facts: Facts, page: Page) -> Iterator[Snooze]:
-    for entry in page.validation.entries if page.validation else ():
-        if (snooze := entry.expectation.snooze) and snooze.until >= facts.due:
-            yield Snooze(page, ": ".join(filter(None, rule_of(entry))), snooze.until, snooze.reason)
+def _waivers(facts: Facts, page: Page, exemption: Exemption) -> Iterator[Waiver]:
+    """One is in force until its date passes by itself, and for as long as a table has the rows that it let through."""
+    given = defaultdict[tuple[date, str], list[Event]](list)
+    for event in exemption.events:
+        given[event.run_date, event.outcome.waiver or ""].append(event)
+    for (day, reason), events in given.items():
+        later = (each for each in facts.past[exemption.node][day] if each.ended_at > events[-1].at)
+        is_in_force = bool(exemption.holders) or not any(each.status == Status.SUCCEEDED for each in later)
+        by = next((each.outcome.waived_by for each in events if each.outcome.waived_by), "")
+        yield Waiver(page, exemption.node in facts.project.sources, day, reason, by, is_in_force)
 
 
 def deadline_results(facts: Facts, mart: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The tables, their columns and the edges between both, which search and lineage read in the browser."""
+"""The tables, their columns and the edges between both, which the scripts read in the browser."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from martflow.catalogue.facts import Facts
 from martflow.catalogue.pages import Page
 from martflow.project.column_settings import ColumnPath, path_of
 from martflow.project.columns import Column, ColumnId, members_below
+from martflow.review.column_graph import ColumnGraph
 from martflow.sql.fields import of_fields
 from martflow.sql.reach import UNSURE
 from martflow.sql.types import NULL, UNKNOWN, Type
@@ -21,10 +22,15 @@ class _Listed:
     column: Column
 
 
-def index_of(facts: Facts, pages: Mapping[str, Page]) -> list[dict[str, object]]:
-    """A table is referred to by its place in this list, and a column by that and its own place."""
+def index_of(facts: Facts, pages: Mapping[str, Page]) -> dict[str, object]:
+    """A table is referred to by its place in the list, and a column by that and its own place."""
     project, listings = facts.project, _listings(facts)
     numbers = {node: number for number, node in enumerate(pages)}
+    graph = ColumnGraph(facts.lineage, project.tables.keys())
+    in_the_graph = [ColumnId(node, path) for node in pages for path in graph.places.get(node, ())]
+    graph_numbers = {place: number for number, place in enumerate(in_the_graph)}
+    doubted = {child.node for children in graph.doubtful.values() for child in children}
+    names = project.tables
     places = {
         ColumnId(node, path): (numbers[node], number)
         for node, listing in listings.items()
@@ -40,25 +46,42 @@ def index_of(facts: Facts, pages: Mapping[str, Page]) -> list[dict[str, object]]
             type=listed.type,
             description=None if giver else text,
             inherits=giver,
-            how=_how(listed.column) if node in project.marts else None,
+            how=_how(listed.column) if pages[node].kind in ("mart", "function") else None,
             # A whole row has no place among the columns.
             parents=sorted(places.get(each, (numbers[each.node], -1)) for each in listed.column.parents),
+            starts=[graph_numbers[each] for each in graph.starts(names[node], path)],
         )
 
-    return [
+    tables = [
         _without_blanks(
             name=page.name,
             file=page.file,
             kind=page.kind,
             description=page.description,
-            owner=page.owner,
+            owner=page.owner.name,
+            owners=[each.key for each in page.owners],
             tags=page.tags,
-            badge=next(iter(page.badges), None),
+            badge=(page.trust.word, page.trust.tone),
+            deadline=project.marts[node].settings.deadline if node in project.marts else None,
+            usedBy=[each.model_dump(exclude_none=True) for each in page.used_by],
+            doubt=facts.lineage.why_in_doubt(node) if node in doubted else None,
+            places=list(graph.places.get(node, {}).values()),
             parents=[numbers[each] for each in project.graph.parents.get(node, ())],
             columns=[column_entry(node, *each) for each in listings.get(node, {}).items()],
         )
         for node, page in pages.items()
     ]
+    return {
+        "dates": [*map(str, facts.dates)],
+        "tables": tables,
+        "ownerFiles": {page.owner.name: page.owner.file for page in pages.values()},
+        # The places of all tables are numbered in one run.
+        "sure": [[graph_numbers[each] for each in graph.sure.get(place, ())] for place in in_the_graph],
+        "doubtful": {
+            graph_numbers[place]: [graph_numbers[each] for each in children]
+            for place, children in graph.doubtful.items()
+        },
+    }
 
 
 def _without_blanks(**values: object) -> dict[str, object]:

@@ -2,39 +2,44 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from martflow.catalogue.facts import Facts
-from martflow.planning.outcomes import Status
+from martflow.catalogue.trust import Trust
+from martflow.project.names import slug
 from martflow.project.nodes import suite_id
+from martflow.project.outside_readers import OutsideReader
 from martflow.project.validations import Validation
-from martflow.record.recent import PastOutcome, deciding
-from martflow.reporting.status import MartStatus
 
-FOLDER = "tables"
+_KINDS = ("mart", "seed", "source", "function", "check")
 
 
-class Badge(NamedTuple):
-    text: str
-    tone: Literal["good", "bad", "warning", "plain"]
+class Owner(NamedTuple):
+    name: str
+    """Empty for what nobody owns."""
+
+    @property
+    def key(self) -> str:
+        """Growth and growth are one team, as they are for alerts."""
+        return slug(self.name) if self.name else "_none"
+
+    @property
+    def file(self) -> str:
+        return _file_name(self.key)
 
 
-_STATES = {
-    "current": Badge("Current", "good"),
-    "stale": Badge("Stale", "warning"),
-    "unbuilt": Badge("Not built", "plain"),
-}
-_BUILDS = {Status.FAILED: Badge("Build failed", "bad"), Status.BLOCKED: Badge("Held back", "warning")}
-_PROBES = {
-    Status.SUCCEEDED: Badge("Ready", "good"),
-    Status.FAILED: Badge("Not ready", "bad"),
-    Status.WAIVED: Badge("Late, waived", "warning"),
-}
-_VERDICTS = {Status.FAILED: Badge("Validation failed", "bad"), Status.WAIVED: Badge("Validation waived", "warning")}
-_CHECKS = {Status.SUCCEEDED: Badge("Passed", "good"), Status.BLOCKED: _BUILDS[Status.BLOCKED]}
-_URGENCY = ("bad", "warning", "good", "plain")
+class Owners:
+    """Gives each team the spelling that it was first met in."""
+
+    def __init__(self) -> None:
+        self.known: dict[str, Owner] = {}
+
+    def __call__(self, name: str | None) -> Owner:
+        owner = Owner(name or "")
+        return self.known.setdefault(owner.key, owner)
 
 
 @dataclass(frozen=True)
@@ -43,75 +48,60 @@ class Page:
     name: str
     kind: str
     description: str
-    owner: str
-    tags: Sequence[str]
-    badges: Sequence[Badge]
-    """The worst news first."""
+    owner: Owner
+    suite_owners: Sequence[Owner]
+    """Who gets its validation's alerts, and then the owners of the shared files in it."""
+    trust: Trust
     validation: Validation | None
     """Its own suite, or the validation query itself."""
+    tags: Sequence[str] = ()
+    used_by: Sequence[OutsideReader] = ()
+
+    @cached_property
+    def file(self) -> str:
+        return _file_name(self.name)
 
     @property
-    def file(self) -> str:
-        """It depends on the name alone, so links last. A name that some file system would bend gets a digest."""
-        if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]{0,99}", self.name):
-            return f"{self.name}.html"
-        digest = hashlib.sha256(self.name.encode(errors="replace")).hexdigest()[:10]
-        return f"{re.sub(r'[^a-z0-9_.]+', '-', self.name.lower())[:80]}--{digest}.html"
+    def owners(self) -> list[Owner]:
+        return list(dict.fromkeys([self.owner, *self.suite_owners]))
+
+    @property
+    def is_a_mart(self) -> bool:
+        return self.kind in ("mart", "seed")
 
 
-def pages_of(facts: Facts) -> dict[str, Page]:
+def _file_name(name: str) -> str:
+    """It depends on the name alone, so links last. A name that some file system would bend gets a digest."""
+    if re.fullmatch(r"[a-z0-9_][a-z0-9_.-]{0,99}", name):
+        return f"{name}.html"
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:10]
+    return f"{re.sub(r'[^a-z0-9_.]+', '-', name.lower())[:80]}--{digest}.html"
+
+
+def pages_of(facts: Facts, trust: Mapping[str, Trust], owners: Owners) -> dict[str, Page]:
     """By node, in the order of the first page's list."""
     project, pages = facts.project, []
-    for node in project.tables:
-        settings, mart, info = project.settings_of(node), project.marts.get(node), facts.tables.get(node)
-        description = settings.description or (info.descriptions.get((), "") if info else "")
-        about = (description, settings.owner or "", mart.settings.tags if mart else ())
-        suite = project.validations.get(suite_id(node))
-        pages.append(
-            Page(node, project.label(node), project.kind(node).value, *about, _badges(facts, node, suite), suite)
+    for node in sorted(trust):
+        mart, info, check = project.marts.get(node), facts.tables.get(node), project.validations.get(node)
+        validation = check or project.validations.get(suite_id(node))
+        given = check.suite.description if check else project.settings_of(node).description
+        suite_owners = (
+            [project.owner(validation.id), *filter(None, (each.owner for each in validation.suites))]
+            if validation
+            else []
         )
-    for node, check in project.validations.items():
-        if check.is_check:
-            about = (check.suite.description or "", project.owner(node) or "", ())
-            pages.append(Page(node, node, "check", *about, _badges(facts, node, check), check))
-    kinds = ("mart", "source", "function", "check")
-    return {page.node: page for page in sorted(pages, key=lambda page: (kinds.index(page.kind), page.name))}
-
-
-def last_outcome(facts: Facts, node: str) -> PastOutcome | None:
-    """For the latest date on which a run did not leave it alone."""
-    outcomes = map(deciding, reversed(facts.past.get(node, {}).values()))
-    return next((each for each in outcomes if not each.is_left_alone), None)
-
-
-def _badges(facts: Facts, node: str, validation: Validation | None) -> list[Badge]:
-    def found() -> Iterator[Badge | None]:
-        project, last = facts.project, last_outcome(facts, node)
-        verdict = last_outcome(facts, validation.id) if validation else None
-        if project.problems_of({node, validation.id if validation else node}):
-            yield Badge("Has errors", "bad")
-        if verdict:
-            yield _VERDICTS.get(verdict.status)
-        if last and node in project.sources:
-            is_outweighed = last.status == Status.SUCCEEDED and verdict and verdict.status in _VERDICTS
-            yield None if is_outweighed else _PROBES.get(last.status)
-        elif last and node in project.marts and not (validation and validation.id in last.blocked_by):
-            yield _BUILDS.get(last.status)
-        elif last and node in project.validations:
-            yield _CHECKS.get(last.status)
-        # With nothing built at all, "not built" on every row would say nothing.
-        if (status := facts.statuses.get(node)) and (facts.latest or status.state != "unbuilt"):
-            yield from _state_badges(status)
-
-    return sorted(filter(None, found()), key=lambda badge: _URGENCY.index(badge.tone))
-
-
-def _state_badges(status: MartStatus) -> Iterator[Badge]:
-    if status.state != "current" or not (status.rewritten or status.is_behind):
-        yield _STATES[status.state]
-    if status.rewritten:
-        yield Badge("Input rewritten", "warning")
-    if status.is_behind:
-        yield Badge("Behind a source", "plain")
-    if status.redefined or status.on_older_sql:
-        yield Badge("Older SQL", "plain")
+        pages.append(
+            Page(
+                node=node,
+                name=project.label(node),
+                kind="check" if check else "seed" if mart and mart.seed is not None else project.kind(node).value,
+                description=given or (info.descriptions.get((), "") if info else ""),
+                owner=owners(project.owner(node)),
+                suite_owners=list(dict.fromkeys(map(owners, suite_owners))),
+                trust=trust[node],
+                validation=validation,
+                tags=mart.settings.tags if mart else (),
+                used_by=mart.used_by if mart else (),
+            )
+        )
+    return {page.node: page for page in sorted(pages, key=lambda page: (_KINDS.index(page.kind), page.name))}

@@ -1,96 +1,67 @@
-"""A validation's results by day, with no more of the data than `samples` allows today."""
+"""A validation's or a source's results by day. Every attempt of a date is kept."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
 from martflow.catalogue.facts import Facts
+from martflow.catalogue.findings import met_in, unmet_in
 from martflow.planning.disclosure import HIDDEN
 from martflow.planning.outcomes import Status
-from martflow.project.suites import Entry
 from martflow.project.validations import Validation
-from martflow.record.recent import PastFinding, PastOutcome, deciding
-
-_SEVERITY = ("error", "failed", "warning", "info", "passed")
+from martflow.record.recent import PastOutcome, deciding
 
 
-def verdict(outcome: PastOutcome) -> str:
+def result_of(facts: Facts, node: str, outcome: PastOutcome) -> str:
     if outcome.is_unchanged:
         return "unchanged"
-    if outcome.status == Status.SUCCEEDED:
-        return "passed" if all(each.result == "passed" for each in outcome.findings) else "warning"
-    return outcome.status.value if outcome.status in (Status.FAILED, Status.WAIVED) else "idle"
+    if outcome.went_without:
+        return "optional"
+    if outcome.status != Status.SUCCEEDED:
+        return outcome.status.value if outcome.status in (Status.FAILED, Status.WAIVED) else "idle"
+    validation = facts.project.validations.get(node)
+    results = {each.result for each in unmet_in(facts, validation, outcome)} if validation else set()
+    return "snoozed" if "snoozed" in results else "warning" if results else "passed"
 
 
-def verdicts(facts: Facts, validation: Validation) -> list[str]:
-    """One for each date. It is empty for a date that has no outcome."""
+def day_results(facts: Facts, node: str) -> list[str]:
+    """A word for each date. It is empty for a date that has no outcome."""
 
     def of_date(outcomes: Sequence[PastOutcome]) -> str:
-        last = verdict(deciding(outcomes)) if outcomes else ""
-        return "recovered" if last == "passed" and any(each.status == Status.FAILED for each in outcomes) else last
+        last = result_of(facts, node, deciding(_attempts(outcomes)))
+        has_failed = any(each.status in (Status.FAILED, Status.WAIVED) for each in outcomes)
+        return "recovered" if last in ("passed", "unchanged") and has_failed else last
 
-    past = facts.past.get(validation.id, {})
-    return [of_date(past.get(day, ())) for day in facts.dates]
+    past = facts.past.get(node, {})
+    return [of_date(past[day]) if day in past else "" for day in facts.dates]
+
+
+def _attempts(outcomes: Sequence[PastOutcome]) -> Sequence[PastOutcome]:
+    """Those that looked at the rows, oldest first. A later run that never got to them hides none."""
+    looked = [each for each in outcomes if each.status in (Status.SUCCEEDED, Status.FAILED, Status.WAIVED)]
+    return looked or [deciding(outcomes)]
 
 
 def results_of(facts: Facts, validation: Validation) -> dict[str, object]:
-    """Texts repeat from day to day, so each is kept once, and a finding is the numbers of its three."""
-    project, texts = facts.project, dict[str, int]()
-    shows_values = validation.id in facts.showing_values
-    table = facts.tables.get(str(validation.table))
-    is_restricted = bool(table and table.guarded_columns)
+    """Texts repeat from day to day, so each is kept once, and a finding is a list of their numbers."""
+    zone, texts = facts.project.settings.zone, dict[str, int]()
 
     def attempt(outcome: PastOutcome) -> dict[str, object]:
-        findings = (
-            outcome.findings if shows_values else (_without_values(each, is_restricted) for each in outcome.findings)
-        )
-        ordered = sorted(findings, key=lambda each: (_SEVERITY.index(each.result), each.expected))
+        unmet = [
+            (each.result, each.expected, each.observed, each.place) for each in unmet_in(facts, validation, outcome)
+        ]
+        met = [(each.result, each.expected, each.observed) for each in met_in(facts, validation, outcome)]
         found: dict[str, object] = {
-            "verdict": verdict(outcome),
-            "at": f"{datetime.fromtimestamp(outcome.ended_at, project.settings.zone):%Y-%m-%d %H:%M}",
-            "findings": [
-                [texts.setdefault(text, len(texts)) for text in (each.result, each.expected, each.observed)]
-                for each in ordered
-            ],
+            "verdict": result_of(facts, validation.id, outcome),
+            "at": f"{datetime.fromtimestamp(outcome.ended_at, zone):%Y-%m-%d %H:%M}",
+            "findings": [[texts.setdefault(text, len(texts)) for text in each] for each in (*unmet, *met)],
         }
         if outcome.waiver:
-            found["waiver"] = outcome.waiver
+            found["waiver"] = [outcome.waiver, outcome.waived_by]
         if found["verdict"] not in ("passed", "unchanged"):
-            has_no_values = outcome.status in (Status.BLOCKED, Status.SKIPPED)
-            found["report"] = outcome.message if shows_values or has_no_values else None if ordered else HIDDEN
+            may_be_shown = validation.id in facts.showing_values or outcome.status in (Status.BLOCKED, Status.SKIPPED)
+            found["report"] = outcome.message if may_be_shown else None if outcome.findings else HIDDEN
         return found
 
-    def attempts(outcomes: Sequence[PastOutcome]) -> list[dict[str, object]]:
-        """The one that stands, and the last failure before it."""
-        last = deciding(outcomes)
-        failures = [each for each in outcomes if each.status == Status.FAILED and last.status != Status.FAILED]
-        return [*map(attempt, [last, *failures[-1:]])]
-
     past = facts.past.get(validation.id, {})
-    days = [attempts(past[day]) if day in past else [] for day in facts.dates]
-    return {"verdicts": verdicts(facts, validation), "days": days, "texts": list(texts)}
-
-
-def _without_values(finding: PastFinding, is_restricted: bool) -> PastFinding:
-    """The record may be from before samples were turned off."""
-    from martflow.validation.wording import reveals_values  # It loads Great Expectations.
-
-    if reveals_values(finding.type, is_restricted):  # Its learned bounds, too, are made of the table's values.
-        return finding._replace(expected=f"{_in_words(finding.type)}: {finding.column}.", observed=HIDDEN)
-    return finding._replace(observed=HIDDEN) if finding.result == "error" else finding
-
-
-def rule_of(entry: Entry) -> tuple[str, str]:
-    """An expectation as its file has it: what it is, and its arguments."""
-    expectation = entry.expectation
-    arguments = [f"{key}: {_as_typed(value)}" for key, value in entry.written.items()]
-    arguments += [f"within {bounds.within:.0%} of earlier runs"] if (bounds := expectation.history) else []
-    arguments += [f"severity: {expectation.severity}"] if expectation.severity != "critical" else []
-    return expectation.description or _in_words(expectation.type), ", ".join(arguments)
-
-
-def _in_words(kind: str) -> str:
-    return kind.replace("_", " ").capitalize()
-
-
-def _as_typed(value: object) -> str:
-    return f"[{', '.join(map(_as_typed, value))}]" if isinstance(value, list) else str(value)
+    days = [[*map(attempt, reversed(_attempts(past[day])))] if day in past else [] for day in facts.dates]
+    return {"verdicts": day_results(facts, validation.id), "days": days, "texts": list(texts)}

@@ -1,19 +1,26 @@
 """Turns the facts into the site's files. Templates escape all text, and scripts set only `textContent`."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from martflow.catalogue.cost import builds_of, cost_of
+from martflow.catalogue.exemptions import exemptions_of
 from martflow.catalogue.facts import Facts
-from martflow.catalogue.health import deadline_results, guards_of, health_of, snoozes_of
+from martflow.catalogue.findings import line_of, rule_of
+from martflow.catalogue.health import Health, deadline_results, guards_of, health_of
+from martflow.catalogue.highlight import highlighted
 from martflow.catalogue.index import index_of
-from martflow.catalogue.pages import FOLDER, Page, last_outcome, pages_of
-from martflow.catalogue.results import results_of, rule_of
+from martflow.catalogue.owners import owner_views
+from martflow.catalogue.pages import Owners, Page, pages_of
+from martflow.catalogue.results import day_results, results_of
+from martflow.catalogue.trust import trust_in
 from martflow.planning.outcomes import in_bytes
 from martflow.problems import InvalidFileError, counted
 from martflow.project.changes import git_commit
@@ -27,32 +34,48 @@ _COMPACT = {"separators": (",", ":"), "ensure_ascii": False}
 
 def site_files(facts: Facts) -> dict[str, str]:
     """The text of each, by its path."""
-    project, pages = facts.project, pages_of(facts)
-    alike = look_alikes(facts.lineage, project.marts)
+    project, owners, exemptions = facts.project, Owners(), exemptions_of(facts)
+    pages = pages_of(facts, trust_in(facts, exemptions), owners)
+    health, alike = health_of(facts, pages, exemptions), look_alikes(facts.lineage, project.marts)
+    views = owner_views(facts, pages, health, owners)
     # A suite is told of on the page of its table.
     homes = pages | {page.validation.id: page for page in pages.values() if page.validation}
     environment = _environment()
-    environment.globals.update(facts=facts, pages=homes, title=project.settings.title, commit=git_commit(project.root))
+    environment.filters["linked"] = partial(_linked, {project.label(node): page for node, page in homes.items()})
+    environment.globals.update(
+        facts=facts,
+        pages=homes,
+        owner_named=owners,
+        owners=[view.owner for view in views],
+        title=project.settings.title,
+        commit=git_commit(project.root),
+    )
 
     def render(template: str, root: str = "", **values: object) -> str:
         return environment.get_template(template).render(root=root, **values)
 
-    index = {"dates": [*map(str, facts.dates)], "tables": index_of(facts, pages)}
     return {
         **dict(_assets()),
         # A script, since a page that is opened from a file may not fetch one.
-        "data.js": f"const DATA = {json.dumps(index, separators=(',', ':'))};\n",
+        "data.js": f"const DATA = {json.dumps(index_of(facts, pages), separators=(',', ':'))};\n",
         **{
-            f"{FOLDER}/{page.file}": render(
-                "table.html", "../", page=page, alike=alike.get(node), **_about(facts, page)
+            f"tables/{page.file}": render(
+                "table.html", "../", page=page, alike=alike.get(node), **_about(facts, page, health)
             )
             for node, page in pages.items()
         },
-        "health.html": render("health.html", health=health_of(facts, pages)),
+        **{f"owners/{view.owner.file}": render("owner.html", "../", view=view) for view in views},
+        "owners.html": render("owners.html", views=views),
+        "health.html": render("health.html", health=health),
         "cost.html": render("cost.html", cost=cost_of(facts, pages)),
         "look-alikes.html": render("look-alikes.html", groups=in_groups(alike)),
         "index.html": render("index.html", listed=list(pages.values())),
     }
+
+
+def _linked(named: Mapping[str, Page], sentence: str) -> list[tuple[str, Page | None]]:
+    """Its pieces, each with the page that it names."""
+    return [(piece, named.get(piece)) for piece in re.split(r"([.,:]?(?: |$))", sentence)]
 
 
 def _environment() -> Environment:
@@ -66,7 +89,7 @@ def _environment() -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = _COMPACT
     environment.filters.update(
-        counted=counted, bytes=lambda size: in_bytes(int(size)), duration=_duration, rule=rule_of
+        counted=counted, bytes=lambda size: in_bytes(int(size)), duration=_duration, rule=rule_of, line=line_of
     )
     return environment
 
@@ -81,15 +104,16 @@ def _assets() -> Iterator[tuple[str, str]]:
         yield path.relative_to(_HERE).as_posix(), path.read_text(encoding="utf-8")
 
 
-def _about(facts: Facts, page: Page) -> Mapping[str, object]:
+def _about(facts: Facts, page: Page, health: Health) -> Mapping[str, object]:
     """What table.html shows."""
     project, node, validation = facts.project, page.node, page.validation
-    mart, last = project.marts.get(node), last_outcome(facts, node)
+    mart, last = project.marts.get(node), facts.last_outcome(node)
     path = mart.path if mart else validation.query_path if validation else None
     guards = guards_of(project, node) if mart else []
     data = {
         "name": page.name,
-        "builds": builds_of(facts, node) if page.kind == "mart" and node in facts.past else None,
+        "builds": builds_of(facts, node) if page.is_a_mart and node in facts.past else None,
+        "probes": day_results(facts, node) if page.kind == "source" and node in facts.past else None,
         "deadlines": deadline_results(facts, node) if mart else None,
         "results": results_of(facts, validation) if validation and validation.id in facts.past else None,
     }
@@ -97,15 +121,15 @@ def _about(facts: Facts, page: Page) -> Mapping[str, object]:
         "mart": mart,
         "source": project.sources.get(node),
         "path": path,
-        "sql": _text_of(project.root, path) if path else "",
-        "team": project.settings.owner_named(page.owner),
-        "status": facts.statuses.get(node),
+        "sql": highlighted(_text_of(project.root, path)) if path and page.kind != "seed" else "",
+        "team": project.settings.owner_named(page.owner.name),
         "problems": project.problems_of({node, validation.id if validation else node}),
-        "last": last,
-        "ended": datetime.fromtimestamp(last.ended_at, project.settings.zone) if last else None,
+        "last": last[1] if last else None,
+        "ended": datetime.fromtimestamp(last[1].ended_at, project.settings.zone) if last else None,
         "guards": [each for each in guards if each is not validation],
         "further_up": len(project.validations.keys() & project.order.with_ancestors([node])) if not guards else 0,
-        "snoozes": list(snoozes_of(facts, page)),
+        "snoozes": [each for each in health.snoozes if each[0] is page],
+        "waivers": [each for each in health.waivers if each.page is page],
         "data": data,
     }
 

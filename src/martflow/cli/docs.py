@@ -1,6 +1,5 @@
 """`martflow docs`."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from martflow.problems import CannotStartError, WarehouseError, counted
 from martflow.project.files import state_folder
 from martflow.project.project import load_project
 from martflow.project.settings import project_root
+from martflow.run import stored
 
 
 def command(
@@ -30,7 +30,7 @@ def command(
     name = target or project.settings.target
     try:
         with connect(project, name) as warehouse:
-            facts = gather(project, name, warehouse, datetime.now(UTC))
+            facts = gather(project, name, warehouse, stored.now())
     except WarehouseError as error:
         raise CannotStartError(f"the warehouse or its record cannot be used: {error}") from None
     folder, files = (out or state_folder(project.root) / "docs").absolute(), site_files(facts)

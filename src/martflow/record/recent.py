@@ -15,6 +15,7 @@ _DATES = "WHERE run_date BETWEEN @first AND @last"
 
 
 class PastFinding(NamedTuple):
+    key: str | None
     type: str
     column: str | None
     result: str
@@ -39,11 +40,13 @@ class PastOutcome(NamedTuple):
     findings: Sequence[PastFinding] = ()
     is_unchanged: bool = False
     """It was skipped, since building or checking the mart again would give the same."""
+    went_without: bool = False
+    """It is an optional source that was not ready, and the run went on."""
 
     @property
     def is_left_alone(self) -> bool:
         """The run says nothing of it, as when it resumes or the mart is not due."""
-        return self.status == Status.SKIPPED and not self.is_unchanged
+        return self.status == Status.SKIPPED and not (self.is_unchanged or self.went_without)
 
 
 PastDates = dict[date, list[PastOutcome]]
@@ -56,7 +59,8 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
 
     findings: dict[tuple[str, date, int], list[PastFinding]] = defaultdict(list)
     columns = (
-        "node_id, run_date, UNIX_MICROS(checked_at) AS ended, expectation_type, column_name, result, expected, observed"
+        "node_id, run_date, UNIX_MICROS(checked_at) AS ended, "
+        "expectation_key, expectation_type, column_name, result, expected, observed"
     )
     for row in record.select(EXPECTATIONS, columns, _DATES, first=first, last=last):
         node, day, ended, *finding = row.values()
@@ -64,7 +68,8 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
 
     columns = (
         "node_id, run_date, run_id, status, UNIX_MICROS(ended_at) AS ended, seconds, row_count, bytes_billed, "
-        "NULLIF(blocked_by, '[]') AS causes, waiver_reason, waived_by, IF(kind = 'validation', message, NULL) AS said"
+        "NULLIF(blocked_by, '[]') AS causes, waiver_reason, waived_by, IF(kind = 'validation', message, NULL) AS said, "
+        "kind = 'source' AND status = 'skipped' AND definition_hash IS NOT NULL AS went_without"
     )
     rows = record.select(NODES, columns, f"{_DATES} AND ended_at IS NOT NULL", first=first, last=last)
     # Of the skipped marts, only an unchanged one has a count of rows. Its suite is skipped with it.
@@ -91,6 +96,7 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
                 row["said"],
                 findings.get((node, day, row["ended"]), ()),
                 row["status"] == Status.SKIPPED and (node, day, row["run_id"]) in unchanged,
+                bool(row["went_without"]),
             )
         )
     return {node: dict(dates) for node, dates in outcomes.items()}

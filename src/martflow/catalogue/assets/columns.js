@@ -5,11 +5,13 @@ const MOST_RELATIVES = 6;
 
 function columnList(table) {
   const isSource = table.kind === "source";
+  const hasOrigins = !isSource && table.kind !== "seed";
   const lack = isSource ? [h("code", {}, "martflow pull"), " fetches them."] : "They show once it has been built.";
   if (!table.columns.length) return h("p", { class: "card empty" }, "Its columns are not known. ", lack);
 
   const isDescribed = table.columns.some((column) => column.description);
   const row = (column) => {
+    const count = touched(table, column.starts).length;
     const depth = column.name.split(".").length - 1;
     return h(
       "tr",
@@ -17,7 +19,11 @@ function columnList(table) {
       h(
         "td",
         { style: depth > 0 && `padding-left: ${1 + depth}rem` },
-        h("a", { class: "name", href: columnAddress(column), title: "Show its path" }, column.name),
+        h(
+          "a",
+          { class: "name", href: columnAddress(column), title: "Show where it comes from, and what it touches" },
+          column.name,
+        ),
       ),
       h("td", { class: "type" }, column.type),
       isDescribed &&
@@ -34,14 +40,14 @@ function columnList(table) {
             ),
           ],
         ),
+      hasOrigins && h("td", { class: "origin" }, HOW[column.how], columnLinks(column.parents, MOST_RELATIVES, table)),
       h(
         "td",
-        { class: "origin" },
-        isSource ? column.children.length > 0 && "Used by " : HOW[column.how],
-        columnLinks(isSource ? column.children : column.parents, MOST_RELATIVES, table),
+        { class: "number", "data-label": "Touches" },
+        h("a", { class: !count && "muted", href: columnAddress(column) }, count ? counted(count, "mart") : "No mart"),
       ),
     );
   };
-  const headings = ["Column", "Type", isDescribed && "Description", isSource ? "Goes to" : "Comes from"];
+  const headings = ["Column", "Type", isDescribed && "Description", hasOrigins && "Comes from", "Touches"];
   return h("div", { class: "card" }, grid(headings.filter(Boolean), table.columns.map(row)));
 }

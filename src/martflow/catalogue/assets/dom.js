@@ -57,6 +57,20 @@ function address(table, place) {
   return `${ROOT}tables/${table.file}${place ? `#${new URLSearchParams(place)}` : ""}`;
 }
 
+/** Sets a list to what the address asks for. A value that it lacks is added, so that nothing else passes for it. */
+function choose(field, value) {
+  const isIt = (option) => [option.value.toLowerCase(), option.dataset.key].includes(value.toLowerCase());
+  const known = value
+    ? ([...field.options].find((option) => option.value === value) ?? [...field.options].find(isIt))
+    : field.options[0];
+  field.hidden &&= !value;
+  (known ?? field.appendChild(h("option", { value, class: "unknown" }, value))).selected = true;
+}
+
+function unknownChoice(field, noun) {
+  return field.selectedOptions[0].matches(".unknown") ? `The project has no ${noun} “${field.value}”.` : null;
+}
+
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.matches("input, select") && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();

@@ -1,12 +1,12 @@
 // Draws a part of a graph around one node, and grows it on request. A node is anything with `parents` and `children`.
 "use strict";
 
-const BOX = { width: 176, height: 48 };
+const BOX_WIDTH = 176;
 const AT_A_LEVEL = 7;
 const SIDES = ["parents", "children"];
 
 /**
- * `levels` says how far to go at first on each side. `look` gives a node's {href, above, name, classes, hint},
+ * `levels` says how far to go at first on each side. `look` gives a node's {href, above, name, classes, hint, verdict},
  * and `isDashed` whether the edges into it are.
  */
 function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
@@ -14,31 +14,42 @@ function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
   let boxes = new Map();
 
   function draw() {
-    const { size, places, edges } = laidOut([...shown.keys()].reverse());
+    // A box grows with its name, so it is measured before it is placed.
+    boxes = new Map([...shown.keys()].reverse().map((node) => [node, box(node)]));
+    frame.replaceChildren(...boxes.values());
+    const { size, places, edges } = laidOut(new Map([...boxes].map(([node, each]) => [node, each.offsetHeight])));
     const lines = edges.map(({ to, points }) => svg("path", { d: curve(points), class: isDashed(to) && "dashed" }));
     // From left to right, which is then the keyboard's order too.
     const order = [...shown.keys()].sort(
       (a, b) => places.get(a).x - places.get(b).x || places.get(a).y - places.get(b).y,
     );
-    boxes = new Map(order.map((node) => [node, box(node, places.get(node))]));
+    for (const [node, { x, y, height }] of places) {
+      Object.assign(boxes.get(node).style, { left: `${x - BOX_WIDTH / 2}px`, top: `${y - height / 2}px` });
+    }
     const style = `width: ${size.width}px; height: ${size.height}px`;
     frame.replaceChildren(
-      h("div", { style }, svg("svg", { ...size, "aria-hidden": "true" }, lines), [...boxes.values()]),
+      h(
+        "div",
+        { style },
+        svg("svg", { ...size, "aria-hidden": "true" }, lines),
+        order.map((node) => boxes.get(node)),
+      ),
     );
   }
 
-  function box(node, { x, y }) {
-    const { href, above, name, classes, hint } = look(node);
-    const style = `left: ${x - BOX.width / 2}px; top: ${y - BOX.height / 2}px; width: ${BOX.width}px; height: ${BOX.height}px`;
+  function box(node) {
+    const { href, above, name, classes, hint, verdict: [word, tone] = [] } = look(node);
+    const breakable = (text) => text.split(/(?<=[_.])/).flatMap((part) => [part, h("wbr")]);
     return h(
       "div",
-      { class: `node ${classes}`, style },
+      { class: `node ${classes}`, style: `width: ${BOX_WIDTH}px` },
       expander(node, "parents", name),
       h(
         "a",
         { href, title: hint, "aria-current": node === focus && "true" },
-        h("small", {}, above),
-        h("span", {}, name),
+        h("small", {}, breakable(above)),
+        h("span", {}, breakable(name)),
+        ["bad", "warning"].includes(tone) && h("em", {}, word),
       ),
       expander(node, "children", name),
     );
@@ -66,8 +77,8 @@ function drawGraph(frame, focus, { levels, look, isDashed = () => false }) {
   draw();
   const middle = boxes.get(focus);
   frame.scrollTo(
-    middle.offsetLeft + BOX.width / 2 - frame.clientWidth / 2,
-    middle.offsetTop + BOX.height / 2 - frame.clientHeight / 2,
+    middle.offsetLeft + BOX_WIDTH / 2 - frame.clientWidth / 2,
+    middle.offsetTop + middle.offsetHeight / 2 - frame.clientHeight / 2,
   );
 }
 
@@ -92,11 +103,13 @@ function firstNodes(focus, levels) {
   return shown;
 }
 
-function laidOut(nodes) {
+/** `heights` maps each node to that of its box. */
+function laidOut(heights) {
+  const nodes = [...heights.keys()];
   const graph = new dagre.graphlib.Graph();
   graph.setGraph({ rankdir: "LR", ranksep: 48, nodesep: 12, edgesep: 8, marginx: 30, marginy: 24 });
   const ids = new Map(nodes.map((node, number) => [node, String(number)]));
-  for (const id of ids.values()) graph.setNode(id, { ...BOX });
+  for (const [node, id] of ids) graph.setNode(id, { width: BOX_WIDTH, height: heights.get(node) });
   for (const [node, id] of ids) {
     for (const parent of node.parents.filter((each) => ids.has(each))) graph.setEdge(ids.get(parent), id, {});
   }
@@ -120,7 +133,7 @@ function laidOut(nodes) {
 
 /** Level across the width of a box at each point, and bent between them. It ends in an arrow. */
 function curve([first, ...rest]) {
-  const half = BOX.width / 2;
+  const half = BOX_WIDTH / 2;
   let [from, path] = [first, `M${first.x},${first.y}`];
   for (const to of rest) {
     const middle = (from.x + to.x) / 2;

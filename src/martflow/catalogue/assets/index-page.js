@@ -31,7 +31,7 @@ function entry({ table, columns }) {
       others > 0 && h("p", { class: "hit" }, `and ${counted(others, "more column")}`),
     ),
     h("span", { class: "muted" }, table.owner),
-    table.badge && badge(table.badge),
+    badge(table.badge),
   );
 }
 
@@ -45,11 +45,12 @@ function showMore() {
 function update() {
   const asked = Object.fromEntries([...new FormData(form)].filter(([, value]) => value));
   const isNarrowed = Object.keys(asked).length > 0;
-  found = search(asked);
+  const unknown = [...form.querySelectorAll("select")].map((field) => unknownChoice(field, field.name)).find(Boolean);
+  found = unknown ? [] : search({ ...asked, owner: form.elements.owner.selectedOptions[0].dataset.key });
   list.replaceChildren();
   list.hidden = !found.length;
   showMore();
-  const count = found.length ? counted(found.length, "result") : "Nothing matches. Try fewer words.";
+  const count = found.length ? counted(found.length, "result") : (unknown ?? "Nothing matches. Try fewer words.");
   document.getElementById("count").textContent = isNarrowed ? count : "";
   return isNarrowed ? `?${new URLSearchParams(asked)}` : "index.html";
 }
@@ -72,5 +73,6 @@ document.addEventListener("keydown", (event) => {
 });
 
 const given = new URLSearchParams(location.search);
-for (const field of form.elements) field.value = given.get(field.name) ?? "";
+form.elements.q.value = given.get("q") ?? "";
+for (const field of form.querySelectorAll("select")) choose(field, given.get(field.name));
 update();

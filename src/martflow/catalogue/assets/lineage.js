@@ -1,4 +1,4 @@
-// The lineage of a table, or the path of one of its columns.
+// The lineage of a table or of one of its columns, and what a change to it touches.
 "use strict";
 
 const MOST_SOURCES = 24;
@@ -10,8 +10,13 @@ const HOW = {
   unknown: "Not known",
 };
 
-function showTableLineage(table) {
-  document.getElementById("path").replaceChildren();
+/** `asked` is the name of a column that the address gives, and that the table lacks. */
+function showTableLineage(table, asked) {
+  const lack =
+    asked === null ? [] : [h("p", { class: "note warning path" }, `It has no column “${asked}” that is known here.`)];
+  document.getElementById("path").replaceChildren(...lack);
+  document.getElementById("touches").replaceChildren(touchList(table, table.name, touchedByTable(table)));
+  document.getElementById("graph").hidden = false;
   // A table at the top or the bottom has the other side's room too.
   const levels = { parents: table.children.length ? 2 : 4, children: table.parents.length ? 2 : 4 };
   drawGraph(document.getElementById("graph"), table, {
@@ -22,8 +27,9 @@ function showTableLineage(table) {
         .filter(Boolean)
         .join(" · "),
       name: each.name.slice(each.name.lastIndexOf(".") + 1),
-      classes: `${each.kind} ${each.badge?.[1] ?? ""}`,
-      hint: [each.name, each.badge?.[0], each.description].filter(Boolean).join("\n"),
+      classes: `${each.kind} ${each.badge[1]}`,
+      verdict: each.badge,
+      hint: [each.name, each.badge[0], each.description].filter(Boolean).join("\n"),
     }),
   });
 }
@@ -51,13 +57,17 @@ function showColumnPath(column) {
         h(
           "p",
           { class: "muted" },
-          "A solid line passes it on unchanged, and a dashed one computes it. ",
+          column.parents.length > 0 && "A solid line passes it on unchanged, and a dashed one computes it. ",
           h("a", { href: "#lineage" }, "Show the tables"),
         ),
       ),
     );
-  drawGraph(document.getElementById("graph"), column, {
-    levels: { parents: 12, children: 2 },
+  const [{ table }, frame] = [column, document.getElementById("graph")];
+  const list = touchList(table, `${table.name}.${column.name}`, touched(table, column.starts), true);
+  document.getElementById("touches").replaceChildren(list);
+  frame.hidden = !column.parents.length;
+  drawGraph(frame, column, {
+    levels: { parents: 12, children: 0 },
     isDashed: (each) => each.how !== "same",
     look: (each) => ({
       href: columnAddress(each),
@@ -72,5 +82,5 @@ function showColumnPath(column) {
 function sourcesOf(column) {
   const above = new Set(column.parents);
   for (const each of above) each.parents.forEach((parent) => above.add(parent));
-  return [...above].filter((each) => each.table.kind === "source");
+  return [...above].filter((each) => ["source", "seed"].includes(each.table.kind));
 }

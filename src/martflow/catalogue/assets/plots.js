@@ -1,4 +1,4 @@
-// A mart's recent builds. Each date has [seconds, rows, bytes]. A word for how it ended may stand for one, or for all.
+// A mart's recent builds. Each date has [seconds, rows, bytes, failures]. How it ended may stand for a number.
 "use strict";
 
 const MEASURES = [
@@ -21,7 +21,7 @@ function size(bytes) {
 }
 
 function buildPlots(builds) {
-  const valueOf = (build, place) => (Array.isArray(build) ? build[place] : build);
+  const valueOf = (build, place) => build?.[place];
   const words = (build, place) => {
     const value = valueOf(build, place);
     return typeof value === "number" ? MEASURES[place].format(value) : (value ?? (build ? "none" : "no run"));
@@ -63,11 +63,17 @@ function buildPlots(builds) {
     h(
       "tr",
       {},
-      [DATA.dates[day], ...MEASURES.map((_, place) => words(build, place))].map((text) => h("td", {}, text)),
+      [DATA.dates[day], ...MEASURES.map((_, place) => words(build, place)), String(build[3])].map((text) =>
+        h("td", {}, text),
+      ),
     );
-  const table = grid(["Run date", ...MEASURES.map(({ name }) => name)], builds.map(row).reverse(), "");
+  const table = grid(
+    ["Run date", ...MEASURES.map(({ name }) => name), "Failed attempts"],
+    builds.map(row).reverse(),
+    "",
+  );
   return [
     h("div", { class: "plots" }, MEASURES.map(plot)),
-    h("details", { class: "card loose" }, h("summary", {}, "As numbers"), table),
+    h("details", { class: "card loose" }, h("summary", {}, "As numbers"), h("div", { class: "scroll" }, table)),
   ];
 }

@@ -1,9 +1,13 @@
 // What a validation observed, one day at a time.
 "use strict";
 
-const RESULT_TONES = { passed: "good", failed: "bad", error: "bad", warning: "warning", info: "plain" };
+const RESULT_TONES = { passed: "good", failed: "bad", error: "bad", info: "plain" };
 
-/** Returns a function that shows a date, or else the latest. */
+function noResultFor(date) {
+  return h("p", { id: "no-results", class: "note warning" }, `The site has no result for “${date}”.`);
+}
+
+/** Returns a function that shows a date, or the latest if it is given none. */
 function resultsIn(frame, { verdicts, days, texts }) {
   const [cells, details] = [
     strip("Results", DATA.dates, verdicts, (date) => `#on=${date}`),
@@ -12,12 +16,12 @@ function resultsIn(frame, { verdicts, days, texts }) {
   frame.append(dateAxis(DATA.dates), cells, details);
 
   const row = (numbers) => {
-    const [result, expected, observed] = numbers.map((number) => texts[number]);
+    const [result, expected, observed, place] = numbers.map((number) => texts[number]);
     return h(
       "tr",
       {},
-      h("td", {}, badge([result[0].toUpperCase() + result.slice(1), RESULT_TONES[result]])),
-      h("td", { class: "text" }, expected),
+      h("td", {}, badge([result[0].toUpperCase() + result.slice(1), RESULT_TONES[result] ?? "warning"])),
+      h("td", { class: "text" }, expected, place && h("div", { class: "place" }, place)),
       h("td", { class: "text observed" }, observed),
     );
   };
@@ -28,13 +32,13 @@ function resultsIn(frame, { verdicts, days, texts }) {
       `${isEarlier ? "Before that" : date}: ${CELLS[verdict].words}`,
       h("span", { class: "aside" }, `Ended ${at}`),
     ),
-    waiver && h("p", { class: "note warning text" }, `Waived: ${waiver}`),
+    waiver && h("p", { class: "note warning text" }, `Waived${waiver[1] ? ` by ${waiver[1]}` : ""}: ${waiver[0]}`),
     findings.length > 0 && grid(["Result", "Expected", "Observed"], findings.map(row)),
     report &&
       (findings.length
         ? h(
             "details",
-            { open: verdict === "failed" },
+            { open: verdict === "failed" && !isEarlier },
             h("summary", {}, "The run's report"),
             h("pre", { class: "text" }, report),
           )
@@ -42,14 +46,13 @@ function resultsIn(frame, { verdicts, days, texts }) {
   ];
 
   return (date) => {
-    const asked = DATA.dates.indexOf(date);
-    const day = verdicts[asked] ? asked : verdicts.findLastIndex(Boolean);
+    const day = date === null ? verdicts.findLastIndex(Boolean) : DATA.dates.indexOf(date);
     for (const cell of cells.querySelectorAll("a")) cell.ariaCurrent = Number(cell.dataset.day) === day ? "date" : null;
     details.replaceChildren();
     fill(
       details,
       {},
-      days[day].map((each, number) => attempt(DATA.dates[day], each, number > 0)),
+      verdicts[day] ? days[day].map((each, number) => attempt(DATA.dates[day], each, number > 0)) : [noResultFor(date)],
     );
   };
 }

@@ -7,6 +7,8 @@ const CELLS = {
   recovered: { words: "Failed, then passed", tone: "good", mark: "↻" },
   warning: { words: "Passed with a warning", tone: "warning", mark: "!" },
   waived: { words: "Failed, and waived", tone: "warning", mark: "w" },
+  snoozed: { words: "Failed, and snoozed", tone: "warning", mark: "z" },
+  optional: { words: "Late, and optional", tone: "warning", mark: "o" },
   failed: { words: "Failed", tone: "bad", mark: "×" },
   idle: { words: "Did not run", tone: "plain" },
   met: { words: "Met", tone: "good" },
@@ -29,7 +31,9 @@ function strip(name, dates, cells, hrefOf) {
 
 function moveAmongCells(event) {
   const cells = [...event.currentTarget.querySelectorAll("a")];
-  const strips = [...event.currentTarget.closest("section").querySelectorAll(".strip")];
+  const strips = [...event.currentTarget.closest("section").querySelectorAll(".strip")].filter(
+    (each) => each.offsetParent,
+  );
   const across = (step) => {
     const other = strips[strips.indexOf(event.currentTarget) + step];
     return other?.querySelector(`[data-day="${event.target.dataset.day}"]`) ?? other?.querySelector("a");

@@ -4,7 +4,9 @@
 const TABLES = DATA.tables.map((table) => ({
   description: "",
   owner: "",
+  owners: [],
   tags: [],
+  usedBy: [],
   columns: [],
   ...table,
   children: [],
@@ -12,6 +14,7 @@ const TABLES = DATA.tables.map((table) => ({
 
 for (const table of TABLES) {
   table.wholeRow = { name: "*", table, parents: [], children: [], isRow: true };
+  // What a column leads to is a list, in touches.js.
   for (const column of table.columns) Object.assign(column, { table, children: [] });
 }
 
@@ -23,9 +26,7 @@ for (const table of TABLES) {
     column.inherits &&= columnAt(column.inherits);
     column.description = (column.inherits ?? column).description ?? "";
   }
-  for (const node of [table, ...table.columns]) {
-    for (const parent of node.parents) parent.children.push(node);
-  }
+  for (const parent of table.parents) parent.children.push(table);
 }
 
 function columnAddress(column) {
