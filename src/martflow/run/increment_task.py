@@ -7,7 +7,7 @@ from datetime import date
 
 from martflow.modes.grain import DAYS
 from martflow.planning.choice import Choice, choose
-from martflow.planning.outcomes import Outcome, Status
+from martflow.planning.outcomes import Job, Outcome, Status
 from martflow.planning.planner import drops_rows
 from martflow.problems import Location, Problem
 from martflow.project.calendar import date_spans
@@ -55,6 +55,8 @@ class IncrementTask:
     task: MartTask
     _ended: dict[date, Outcome] = field(default_factory=dict)
     _has_written: bool = False
+    _wasted: dict[date, Sequence[Job]] = field(default_factory=dict)
+    """The jobs of a shared statement that failed. They count for the first of its dates."""
 
     def run(self) -> None:
         task, run = self.task, self.task.run
@@ -160,7 +162,7 @@ class IncrementTask:
 
         outcome = task.attempt(work, attempt)
         if outcome.status != Status.SUCCEEDED:
-            task.run.stored.charge.jobs.extend(outcome.jobs)  # No date's outcome would count them.
+            self._wasted[days[0]] = outcome.jobs
             return
         for day in days:
             self._report(decision, day, self._outcome_of(day, work, outcome, written))
@@ -223,7 +225,7 @@ class IncrementTask:
 
     def _report(self, decision: Decision, day: date, outcome: Outcome) -> None:
         verdicts = (decision.judge.verdicts.get(each) for each in decision.choice.builds.get(day, ()))
-        self._ended[day] = outcome
+        outcome = self._ended[day] = replace(outcome, jobs=(*self._wasted.pop(day, ()), *outcome.jobs))
         self.task.run.report(day, outcome, next(filter(None, verdicts), None))
 
     def _obstacle(self, work: Work, decision: Decision, days: Sequence[date]) -> Outcome | None:
@@ -302,12 +304,12 @@ class IncrementTask:
         before, mark = judge.receipts.get(partition), ""
         if before and (before.lineage or not task.run.warehouse.placement.sandbox):  # A clone's are production's.
             task.guard_newer_files(before.definition, before.loaded_at)
-        if before and before.rows != 0 and not task.mart.mode.is_partitioned:
-            if before.definition not in ("", definition):
+        if before and not task.mart.mode.is_partitioned:
+            if before.rows != 0 and before.definition not in ("", definition):
                 mark = Mark.REDEFINED
-            elif any(change is Change.REWRITTEN for *_, change in judge.compare(partition, before)):
+            elif before.rows != 0 and any(each[-1] is Change.REWRITTEN for each in judge.compare(partition, before)):
                 mark = Mark.REWRITTEN
-            elif before.mark in (Mark.REDEFINED, Mark.REWRITTEN):
+            elif before.mark in (Mark.REDEFINED, Mark.REWRITTEN):  # Its old keys stay, even if it now gives no rows.
                 mark = before.mark
         details = {"loaded_at": task.run.loaded_at, "lineage": task.run.stored.lineage(task.node)}
         return judge.receipt(partition, day, version)._replace(definition=definition, mark=mark, **details)  # type: ignore[arg-type]
