@@ -9,8 +9,9 @@ import pytest
 from martflow.catalogue.cost import cost_of
 from martflow.catalogue.facts import gather
 from martflow.catalogue.health import deadline_results
-from martflow.catalogue.pages import pages_of
-from martflow.catalogue.results import verdicts
+from martflow.catalogue.pages import Owners, pages_of
+from martflow.catalogue.results import day_results
+from martflow.catalogue.trust import trust_in
 from martflow.planning.outcomes import Status
 from martflow.project.calendar import date_range
 from martflow.record.recent import PastOutcome
@@ -115,10 +116,19 @@ def test_a_dates_verdict_is_its_last_that_says_anything(folder):
     same = skipped._replace(is_unchanged=True)
     folder.marts(m="SELECT 1 AS n").write({"expectations/marts/m.yml": NOT_NULL})
     facts = facts_with(
-        folder, suite_m=[[failed, passed], [failed, skipped], [passed, same], [blocked, same], [blocked], []]
+        folder,
+        suite_m=[
+            [failed, passed],
+            [failed, skipped],
+            [passed, same],
+            [blocked, same],
+            [failed, blocked],
+            [blocked],
+            [],
+        ],
     )
-    (suite,) = facts.project.validations.values()
-    assert verdicts(facts, suite) == ["recovered", "failed", "passed", "unchanged", "idle", ""]
+    (suite,) = facts.project.validations
+    assert day_results(facts, suite) == ["recovered", "failed", "passed", "unchanged", "failed", "idle", ""]
 
 
 def test_cost_sums_every_attempt_by_owner_and_one_bad_night_is_no_growth(folder):
@@ -134,14 +144,16 @@ def test_cost_sums_every_attempt_by_owner_and_one_bad_night_is_no_growth(folder)
     facts = facts_with(
         folder, grows=nights([1, 1, 1, 2, 2, 2]), suite_grows=nights([3]), spikes=nights([1] * 5 + [6]), slow=slow
     )
-    cost = cost_of(facts, pages_of(facts))
-    assert [
-        (each.owner, each.marts, each.bytes / 1e9, each.seconds, each.dearest.page.name) for each in cost.owners
-    ] == [
-        ("a", 2, 23, 12, "marts.grows"),
-        ("b", 1, 7, 500, "marts.slow"),
+    cost = cost_of(facts, pages_of(facts, trust_in(facts, []), Owners()))
+    assert [(each.owner.name, each.marts, each.bytes / 1e9, each.seconds) for each in cost.owners] == [
+        ("a", 2, 23, 12),
+        ("b", 1, 7, 500),
     ]
-    assert (cost.slowest[0].page.name, cost.slowest[0].usual_seconds) == ("marts.slow", 80)
+    assert [(each.page.name, each.usual_seconds) for each in cost.tables] == [
+        ("marts.grows", 1),
+        ("marts.spikes", 1),
+        ("marts.slow", 80),
+    ]
     assert [(each.page.name, *each[1:]) for each in cost.growing] == [
         ("marts.grows", "bytes", 1e9, 2e9),
         ("marts.slow", "seconds", 60, 100),
@@ -163,7 +175,9 @@ def test_a_sandbox_shows_its_own_builds_and_productions_for_the_rest(bench, monk
 
 
 @pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
-def test_on_bigquery_it_only_reads_and_its_jobs_do_not_grow_with_the_marts(bench):
+def test_on_bigquery_it_only_reads_and_its_jobs_do_not_grow_with_the_marts(bench, monkeypatch):
+    monkeypatch.setattr("martflow.run.stored.now", lambda: datetime.combine(DAY, time(3), UTC))
+
     def jobs():
         bench.stand_in.statements.clear()
         assert bench.folder.cli("docs").code == 0
@@ -181,9 +195,7 @@ def test_on_bigquery_it_only_reads_and_its_jobs_do_not_grow_with_the_marts(bench
     site.run(DAY, select=["more", "days"])
     assert jobs() == few > 0
     tables = tables_of(bench.folder.root / ".martflow/docs")
-    assert (tables["raw.t"]["description"], tables["raw.t"]["columns"][0]) == (
-        "From the console",
-        {"name": "day", "type": "DATE"},
-    )
+    assert tables["raw.t"]["description"] == "From the console"
+    assert tables["raw.t"]["columns"][0].items() >= {"name": "day", "type": "DATE"}.items()
     assert tables[f"{bench.dataset}.days"]["badge"] == ["Current", "good"]
     assert "0 of 1 row" in (bench.folder.root / f".martflow/docs/tables/{bench.dataset}.m.html").read_text()

@@ -1,7 +1,6 @@
 """One site, written from three real nights, in headless Chromium. A console error or an outside request fails a test."""
 
 import random
-import shutil
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -10,7 +9,7 @@ from threading import Thread
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from martflow.planning.request import Request
 from martflow.warehouse.connect import open_warehouse
@@ -24,6 +23,7 @@ SECRETS = (
     "expectations:\n- {type: expect_column_max_to_be_between, kwargs: {column: pay, max_value: 5}, severity: warning}\n"
     "- {type: expect_column_values_to_be_in_set, kwargs: {column: name, value_set: [x]}, severity: warning}\n"
 )
+LONG = "regions_of_the_whole_country_with_codes"
 FILES = {
     "data/raw/people.csv": "name,pay\nKumiko,7654321\n",
     "sql/_sources.yml": "raw.orders: {owner: platform, columns: {yen: {description: What the customer paid}}}",
@@ -33,8 +33,11 @@ FILES = {
     "sql/sales.yml": "owner: finance\ntags: [monthly]\ndeadline: '00:00+6d'\ndescription: 店舗ごとのセールス\ncolumns: {gross: {description: Takings with consumption tax}}",
     "sql/takings.sql": "SELECT SUM(udf.taxed(yen)) AS total, shop FROM raw.orders GROUP BY shop",
     "sql/staff.sql": "SELECT name FROM raw.people",
+    "sql/staff.yml": "description: Who serves a Customer in each Café, by category",
+    f"sql/{LONG}_v2.csv": "code,region\n1,Hokuriku\n",
+    f"sql/{LONG}_v3.sql": f"SELECT code FROM marts.{LONG}_v2",
     "sql/売上 Report.sql": f"SELECT '{HOSTILE}' AS `<b>`",
-    "sql/売上 Report.yml": f"description: '{HOSTILE}'\nowner: '{HOSTILE}'\ntags: ['{HOSTILE}']\ncolumns: {{<b>: {{description: '{HOSTILE}'}}}}",
+    "sql/売上 Report.yml": f"description: '{HOSTILE}'\nowner: '{HOSTILE}'\ntags: ['{HOSTILE}']\nused_by: [{{name: '{HOSTILE}', url: 'https://bi.example.com/\"><b>'}}]\ncolumns: {{<b>: {{description: '{HOSTILE}'}}}}",
     **{f"sql/fan/f{n}.sql": f"SELECT gross + {n + 1} AS n FROM marts.sales" for n in range(9)},
     "expectations/raw/orders.yml": f"expectations:\n- {POSITIVE}\n- {{type: expect_table_row_count_to_equal, kwargs: {{value: 2}}, snooze: {{until: 2999-01-01, reason: Moving house}}}}",
     "expectations/raw/people.yml": SECRETS,
@@ -60,25 +63,8 @@ def site(tmp_path_factory):
     return folder.root / ".martflow/docs"
 
 
-@pytest.fixture(scope="module")
-def tab():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("no chromium: see docs/development.md")
-    with sync_playwright() as playwright:
-        # It can find no host by name, so nothing leaves this machine, whatever a page asks for.
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        tab = playwright.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"]).new_page()
-        tab.faults, tab.asked = [], []
-        tab.on("console", lambda message: tab.faults.append(message.text))
-        tab.on("pageerror", lambda error: tab.faults.append(error))
-        tab.on("request", lambda request: tab.asked.append(request.url))
-        expect.set_options(timeout=60_000)
-        yield tab
-
-
 @pytest.fixture
 def page(tab, site):
-    """One tab serves all the tests, since a new one costs a second."""
     tab.home, tab.faults, tab.asked = f"{site.as_uri()}/", [], []
     tab.goto(f"{tab.home}index.html")
     yield tab
@@ -118,14 +104,43 @@ def test_search_finds_names_owners_tags_and_japanese_and_keeps_its_address(page)
     expect(page.locator("#found a.name")).to_have_text(["raw.orders"])
 
 
+def test_search_ignores_plurals_accents_and_quotes(page):
+    for query in ("customers cafe", "CAFÉS", '"café"', "'categories'", "“each cafe”", "`staff`"):
+        assert found(page, query) == ["marts.staff"], query
+    assert found(page, '"cafe each"') == []
+
+
+def test_an_address_that_names_nothing_says_so_and_shows_nothing_else(page):
+    for address, place, words, rows in (
+        ("index.html?owner=nobody", "#count", "The project has no owner “nobody”.", "#found li"),
+        ("health.html?owner=nobody", "[role=status]", "The project has no owner “nobody”.", "tbody tr:visible"),
+        ("tables/raw.orders.html#on=1999-01-01", "#results", "no result for “1999-01-01”.", "#results table"),
+        ("tables/marts.clean.html#on=x", "#guards", "no result for “x”.", "#results"),
+        ("tables/marts.clean.html#column=x", "#path", "no column “x”", "#sources"),
+    ):
+        page.goto(page.home + address)
+        expect(page.locator(place)).to_contain_text(words)
+        assert page.locator(rows).count() == 0, address
+
+
+def test_a_seed_has_a_page_without_its_rows_and_a_box_has_room_for_its_whole_name(page):
+    page.goto(f"{page.home}tables/marts.{LONG}_v2.html")
+    expect(page.locator(".facts")).to_contain_text(f"sql/{LONG}_v2.csv")
+    expect(page.get_by_role("row", name="code")).to_have_text("codeINT641 mart")
+    assert "Hokuriku" not in page.content()
+    names = page.locator("#graph .node span")
+    assert names.all_inner_texts() == [f"{LONG}_v2", f"{LONG}_v3"]
+    assert names.evaluate_all("(names) => names.every((each) => each.scrollWidth <= each.clientWidth)")
+
+
 def test_reach_a_failed_validations_observed_value_from_the_health_page(page):
     page.get_by_role("link", name="Health").click()
     page.get_by_role("group", name="raw.orders").get_by_label(f"{NIGHTS[2]}: Failed").click()
-    expect(page.get_by_role("row", name="Failed")).to_contain_text("1 of 2 rows unexpected (50%)")
+    expect(page.locator("#results").get_by_role("row", name="Failed")).to_contain_text("1 of 2 rows unexpected (50%)")
     expect(page.locator("#results")).to_contain_text("such as: -42")
     expect(page.locator("#results h3")).to_be_in_viewport()
     page.get_by_label(f"{NIGHTS[1]}: Failed, and waived").click()
-    expect(page.locator("#results .note")).to_have_text(f"Waived: {HOSTILE}")
+    expect(page.locator("#results .note")).to_have_text(f"Waived by a test: {HOSTILE}")
 
 
 def test_health_cost_and_look_alikes_say_what_the_nights_and_the_files_hold(page):
@@ -135,25 +150,30 @@ def test_health_cost_and_look_alikes_say_what_the_nights_and_the_files_hold(page
     page.goto(f"{page.home}health.html")
     assert names("#validations")[0] == "raw.orders"
     assert page.get_by_role("group", name="marts.staff").get_by_label("Unchanged since it passed").count() == 2
-    assert {"marts.clean", "marts.sales"} <= set(names("#stale")) - {"marts.staff"}
+    assert {"marts.clean", "marts.sales"} <= set(names("#trouble")) - {"marts.staff"}
     expect(page.locator("#exceptions tbody tr")).to_contain_text(["Moving house", f"Waived for {NIGHTS[1]}"])
-    assert names("#unguarded table")[:2] == ["marts.broken", "marts.売上 Report"]
-    assert "marts.clean" not in names("#unguarded table")
+    assert names("#unguarded table")[:2] == [f"marts.{LONG}_v2", "marts.broken"]
+    assert names("#unguarded table")[-1] == "marts.takings"
     expect(page.locator("#deadlines h2")).to_contain_text("2 met, 0 missed")
     page.goto(f"{page.home}cost.html")
-    expect(page.locator("#owners").get_by_role("row", name="finance")).to_contain_text("marts.sales")
+    expect(page.locator("#tables").get_by_role("row", name="finance")).to_contain_text("marts.sales")
     page.goto(f"{page.home}look-alikes.html")
     assert names("main") == ["marts.sales", "marts.takings"]
 
 
 def test_a_marts_page_says_whether_to_trust_it_and_its_lineage_grows_on_request(page):
     page.goto(f"{page.home}tables/marts.sales.html")
-    assert page.locator(".title .badge").all_inner_texts() == ["Held back", "Stale"]
-    expect(page.locator("main > .note")).to_have_text(
-        ["Its last run was held back by the suite of raw.orders.", f"marts.sales lacks {NIGHTS[2]}."]
+    expect(page.locator("#verdict .headline")).to_contain_text(f"Held back Holds {NIGHTS[1]}")
+    expect(page.locator("#verdict li")).to_contain_text(
+        [
+            f"raw.orders failed for {NIGHTS[2]}.",
+            f"raw.orders failed for {NIGHTS[1]}, and was waived.",
+            f"marts.sales lacks {NIGHTS[2]}.",
+        ]
     )
     expect(page.locator("#guards")).to_contain_text("these must pass: check:total.")
     assert page.locator("#sql").inner_text() == FILES["sql/sales.sql"]
+    assert page.locator("#sql .k").all_inner_texts()[:2] == ["SELECT", "AS"]
     assert page.locator(".plot", has_text="Rows").locator("i").count() == 2
     assert page.locator("#graph .node").count() == 11
     page.get_by_role("button", name="Show more of what uses sales").click()
@@ -179,12 +199,15 @@ def test_the_keyboard_alone_gets_from_a_search_to_a_mart_and_along_its_days(page
 def test_users_text_stays_text(page):
     assert found(page, "onerror") == ["marts.売上 Report"]
     page.locator("#found a.name").click()
-    for place in (".lead", ".facts .quiet", ".facts .tag", "#columns .text", "#sql"):
+    for place in (".lead", ".facts .quiet", ".facts .tag", ".facts [rel]", "#columns .text", "#sql"):
         expect(page.locator(place)).to_contain_text(HOSTILE)
     page.locator("#columns").get_by_role("link", name="<b>").click()
     expect(page.locator("#path strong")).to_have_text("<b>")
+    expect(page.locator("#touches .readers")).to_contain_text(HOSTILE)
     page.locator(".facts .quiet").click()
-    expect(page.locator("#found a.name")).to_have_text(["marts.売上 Report"])
+    expect(page.locator("h1")).to_have_text(HOSTILE)
+    page.locator(".lead").get_by_role("link", name="Health").click()
+    expect(page.locator("#unguarded a.name:visible")).to_have_text(["marts.売上 Report"])
 
 
 def test_values_that_were_recorded_stay_out_once_samples_are_off(site):
@@ -210,7 +233,11 @@ def test_every_page_fits_a_phone_in_the_dark_and_its_links_hold_below_any_folder
         for file in sorted(file for file in files if "/fan." not in file):
             page.goto(page.home + file)
             assert page.evaluate("document.documentElement.scrollWidth") <= 360, file
-            links |= {*page.evaluate("[...document.links].map((link) => link.origin + link.pathname)")}
+            links |= {
+                *page.evaluate(
+                    "[...document.links].filter((link) => !link.rel).map((link) => link.origin + link.pathname)"
+                )
+            }
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
         assert links == {page.home + file for file in files}
         server.shutdown()

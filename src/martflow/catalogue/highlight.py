@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 from pygments.lexers.sql import GoogleSqlLexer
 from pygments.token import Comment, Keyword, Name, Number, String
 
-_CLASSES = {Keyword: "k", Comment: "c", String: "s", Number: "n", Name.Constant: "n"}
+_CLASSES = {Keyword: "k", Comment: "c", String: "s", Number: "n", Name.Constant: "n", Name.Variable: "n"}
 _lexer = cache(GoogleSqlLexer)
 
 
@@ -15,12 +15,15 @@ def highlighted(sql: str) -> Markup:
     """Pygments' own formatter marks every name and space too, which would double the size of the site's SQL."""
     tokens = _lexer().get_tokens_unprocessed(sql)
     parts = []
-    for name, run in groupby(tokens, key=lambda token: _class_of(token[1])):
+    # After a dot, a word is a name, even one that could be a keyword.
+    for name, run in groupby(tokens, key=lambda token: _class_of(token[1], sql.endswith(".", 0, token[0]))):
         text = escape("".join(token[2] for token in run))
         parts.append(f'<span class="{name}">{text}</span>' if name else text)
     return Markup("".join(parts))
 
 
 @cache
-def _class_of(kind: tuple[str, ...]) -> str | None:
+def _class_of(kind: tuple[str, ...], follows_a_dot: bool) -> str | None:
+    if follows_a_dot and kind in Keyword:
+        return None
     return next((name for family, name in _CLASSES.items() if kind in family), None)

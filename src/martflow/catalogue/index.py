@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from martflow.catalogue.facts import Facts
-from martflow.catalogue.pages import Page
+from martflow.catalogue.pages import Owners, Page
 from martflow.project.column_settings import ColumnPath, path_of
 from martflow.project.columns import Column, ColumnId, members_below
 from martflow.review.column_graph import ColumnGraph
@@ -22,7 +22,7 @@ class _Listed:
     column: Column
 
 
-def index_of(facts: Facts, pages: Mapping[str, Page]) -> dict[str, object]:
+def index_of(facts: Facts, pages: Mapping[str, Page], owners: Owners) -> dict[str, object]:
     """A table is referred to by its place in the list, and a column by that and its own place."""
     project, listings = facts.project, _listings(facts)
     numbers = {node: number for number, node in enumerate(pages)}
@@ -63,8 +63,12 @@ def index_of(facts: Facts, pages: Mapping[str, Page]) -> dict[str, object]:
             tags=page.tags,
             badge=(page.trust.word, page.trust.tone),
             deadline=project.marts[node].settings.deadline if node in project.marts else None,
-            usedBy=[each.model_dump(exclude_none=True) for each in page.used_by],
+            usedBy=[
+                _without_blanks(name=each.name, url=each.url, owner=each.owner and owners(each.owner).name)
+                for each in page.used_by
+            ],
             doubt=facts.lineage.why_in_doubt(node) if node in doubted else None,
+            sameAs=[numbers[each] for each in graph.named(names[node]) if each != node] if node in names else None,
             places=list(graph.places.get(node, {}).values()),
             parents=[numbers[each] for each in project.graph.parents.get(node, ())],
             columns=[column_entry(node, *each) for each in listings.get(node, {}).items()],
@@ -74,7 +78,7 @@ def index_of(facts: Facts, pages: Mapping[str, Page]) -> dict[str, object]:
     return {
         "dates": [*map(str, facts.dates)],
         "tables": tables,
-        "ownerFiles": {page.owner.name: page.owner.file for page in pages.values()},
+        "ownerFiles": {each.name: each.file for each in owners.known.values()},
         # The places of all tables are numbered in one run.
         "sure": [[graph_numbers[each] for each in graph.sure.get(place, ())] for place in in_the_graph],
         "doubtful": {

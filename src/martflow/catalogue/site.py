@@ -57,7 +57,7 @@ def site_files(facts: Facts) -> dict[str, str]:
     return {
         **dict(_assets()),
         # A script, since a page that is opened from a file may not fetch one.
-        "data.js": f"const DATA = {json.dumps(index_of(facts, pages), separators=(',', ':'))};\n",
+        "data.js": f"const DATA = {json.dumps(index_of(facts, pages, owners), separators=(',', ':'))};\n",
         **{
             f"tables/{page.file}": render(
                 "table.html", "../", page=page, alike=alike.get(node), **_about(facts, page, health)
@@ -88,6 +88,7 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     environment.policies["json.dumps_kwargs"] = _COMPACT
+    environment.tests["date"] = re.compile(r"\d{4}-\d\d-\d\d").fullmatch
     environment.filters.update(
         counted=counted, bytes=lambda size: in_bytes(int(size)), duration=_duration, rule=rule_of, line=line_of
     )
@@ -124,6 +125,7 @@ def _about(facts: Facts, page: Page, health: Health) -> Mapping[str, object]:
         "sql": highlighted(_text_of(project.root, path)) if path and page.kind != "seed" else "",
         "team": project.settings.owner_named(page.owner.name),
         "problems": project.problems_of({node, validation.id if validation else node}),
+        "last_date": last[0] if last else None,
         "last": last[1] if last else None,
         "ended": datetime.fromtimestamp(last[1].ended_at, project.settings.zone) if last else None,
         "guards": [each for each in guards if each is not validation],

@@ -55,7 +55,7 @@ _VERDICTS: dict[str, tuple[Tone, str]] = {
 class Trust:
     word: str
     holds: date | None
-    """The last run date of its rows. For a source or a validation query, the last that a run looked at."""
+    """The last run date of its rows. Only a mart has one."""
     causes: Sequence[Cause] = ()
     notes: Sequence[str] = ()
     """What else `status` and the record say of it."""
@@ -93,7 +93,7 @@ class _Judge:
     def __init__(self, facts: Facts, exemptions: Sequence[Exemption]) -> None:
         self._facts, self._project = facts, facts.project
         self.found: dict[str, Trust] = {}
-        self._run_dates = {day for dates in facts.past.values() for day in dates}
+        self._run_dates = {day for dates in facts.past.values() for day in dates} | {facts.as_of}
         self._held: dict[str, dict[tuple[str, str], list[Exemption]]] = defaultdict(lambda: defaultdict(list))
         for each in exemptions:
             for holder in each.holders:
@@ -116,7 +116,7 @@ class _Judge:
             "Not checked": not last or last[0] < facts.as_of or facts.is_overdue or last[1].status == Status.CANCELLED,
             "Ready" if is_source else "Passed": True,
         }
-        return Trust(_worst(applies), last[0] if last else None, _once(causes), list(self._warnings(node)))
+        return Trust(_worst(applies), None, _once(causes), list(self._warnings(node)))
 
     def of_a_mart(self, node: str) -> Trust:
         facts, status, last = self._facts, self._facts.statuses.get(node), self._facts.last_outcome(node)

@@ -66,12 +66,16 @@ class ColumnGraph:
                         places[path] = places.get(path[:1], path[0])
                         pending.append((ColumnId(node, path), _member(self.lineage.shape(node), path).total))
 
+    def named(self, table: TableName) -> list[str]:
+        """As `tables_named`, but quick enough to ask for every table."""
+        names = self._tables if table.is_wildcard else {table, *self._wildcards} & self._tables.keys()
+        return sorted(self._tables[name] for name in names if _overlap(table, name))
+
     def starts(self, table: TableName, column: Iterable[str]) -> list[ColumnId]:
         """The places that change when a column does."""
         project, path = self.lineage.project, tuple(map(str.lower, column))
         starts: list[ColumnId] = []
-        names = self._tables if table.is_wildcard else {table, *self._wildcards} & self._tables.keys()
-        for node in sorted(self._tables[name] for name in names if _overlap(table, name)):
+        for node in self.named(table):
             around = set(_holders(self.lineage.shape(node), path))
             starts += (
                 ColumnId(node, each) for each in self.places[node] if each[: len(path)] == path or each in around

@@ -44,7 +44,7 @@ function columnList(table) {
       h(
         "td",
         { class: "number", "data-label": "Touches" },
-        h("a", { class: !count && "muted", href: columnAddress(column) }, count ? counted(count, "mart") : "No mart"),
+        h("a", { class: !count && "muted", href: columnAddress(column) }, count ? counted(count, "mart") : "no mart"),
       ),
     );
   };

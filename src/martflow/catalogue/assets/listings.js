@@ -24,6 +24,7 @@ function listing(card) {
     for (const row of rows) row.hidden = !shown.has(row);
     for (const row of shown) complete(row, headings);
     [card.hidden, none.hidden, more.hidden] = [!wanted.length, wanted.length > 0, shown.size === wanted.length];
+    card.classList.toggle("single", wanted.length === 1);
     more.textContent = `Show all ${wanted.length.toLocaleString("en")}`;
     return wanted;
   }

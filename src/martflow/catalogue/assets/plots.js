@@ -30,6 +30,8 @@ function buildPlots(builds) {
   const plot = ({ name, format }, place) => {
     const numbers = builds.map((build) => valueOf(build, place)).filter(Number.isFinite);
     const [latest, most] = [numbers.at(-1), Math.max(...numbers)];
+    // A view has no count of rows.
+    if (place > 0 && !numbers.length) return null;
     const bar = (build, day) => {
       const value = valueOf(build, place);
       return h(

@@ -25,6 +25,7 @@ function resultsIn(frame, { verdicts, days, texts }) {
       h("td", { class: "text observed" }, observed),
     );
   };
+  // Of an earlier attempt that had trouble, only the trouble is shown.
   const attempt = (date, { verdict, at, findings, waiver, report }, isEarlier) => [
     h(
       "h3",
@@ -33,7 +34,7 @@ function resultsIn(frame, { verdicts, days, texts }) {
       h("span", { class: "aside" }, `Ended ${at}`),
     ),
     waiver && h("p", { class: "note warning text" }, `Waived${waiver[1] ? ` by ${waiver[1]}` : ""}: ${waiver[0]}`),
-    findings.length > 0 && grid(["Result", "Expected", "Observed"], findings.map(row)),
+    findings.length > 0 && grid(["Result", "Expected", "Observed"], findings.filter(([result]) => !isEarlier || verdict === "passed" || texts[result] !== "passed").map(row)),
     report &&
       (findings.length
         ? h(

@@ -35,11 +35,12 @@ function touched(origin, starts = []) {
     .map(([table, places]) => ({ table, what: () => whatOf(table, places) }));
 }
 
-/** All that is downstream, and the files with errors that may be. */
+/** All that is downstream, and the files with errors that may be. A wildcard and its shards count as one table. */
 function touchedByTable(origin) {
-  const below = new Set(origin.children);
+  const same = [origin, ...(origin.sameAs ?? []).map((number) => TABLES[number])];
+  const below = new Set(same.flatMap((table) => table.children));
   for (const each of below) each.children.forEach((child) => below.add(child));
-  const own = PLACES.flatMap(({ table }, place) => (table === origin ? [place] : []));
+  const own = PLACES.flatMap(({ table }, place) => (same.includes(table) ? [place] : []));
   for (const { table } of touched(origin, own)) below.add(table);
   return [...below].filter((table) => table !== origin).map((table) => ({ table }));
 }
@@ -49,7 +50,8 @@ function touchList(origin, name, found, isOpen) {
   const readers = [origin, ...marts.map(({ table }) => table)].flatMap((table) =>
     table.usedBy.map((reader) => ({ ...reader, table })),
   );
-  const headline = `A change to ${name} can change ${marts.length ? counted(marts.length, "mart") : "no other mart"}${readers.length ? `, and what ${counted(readers.length, "outside reader")} ${readers.length > 1 ? "see" : "sees"}` : ""}.`;
+  const changes = `A change to ${name} can change ${marts.length ? counted(marts.length, "mart") : "no other mart"}.`;
+  const headline = readers.length ? `${changes} It reaches ${counted(readers.length, "outside reader")}.` : changes;
   if (!marts.length && !readers.length) return h("p", { class: "card empty loose" }, headline);
 
   const tableLink = (table) => h("a", { class: "name", href: address(table) }, table.name);
@@ -63,7 +65,7 @@ function touchList(origin, name, found, isOpen) {
   const readerRow = ({ name, url, owner, table }) =>
     h("tr", {}, [
       h("td", { class: "name" }, url ? h("a", { href: url, rel: "noreferrer" }, name) : name),
-      h("td", {}, owner),
+      h("td", {}, owner && ownerLink(owner)),
       h("td", { class: "date", "data-label": "Reads" }, tableLink(table)),
     ]);
   const owners = [...Map.groupBy(marts, ({ table }) => table.owner)].sort((a, b) => b[1].length - a[1].length);

@@ -1,0 +1,114 @@
+"""The verdict on each table, after real runs."""
+
+import random
+from datetime import UTC, datetime, time, timedelta
+
+import pytest
+
+from martflow.warehouse.protocol import Query
+from martflow.warehouse.stop import Stop
+from tests.catalogue.nights import CHAIN, POSITIVE, TODAY, WAIVER, ago, night, verdicts
+from tests.catalogue.test_command import NOT_NULL, tables_of
+from tests.driver import Site
+from tests.helpers import short
+
+pytestmark = pytest.mark.slow
+MARTS = ("clean", "joined", "shown", "report", "daily", "lowest", "apart")
+
+
+def words(folder):
+    return {name: each.word for name, each in verdicts(folder).items()}
+
+
+def causes(trust):
+    return [(each.kind, short(each.node)) for each in trust.causes]
+
+
+def test_waived_rows_leave_a_table_with_its_next_build_and_a_partition_with_a_backfill(folder):
+    night(folder.write(CHAIN), ago(1), -6900, **WAIVER)
+    night(folder, TODAY, 6900, select=["+clean"])
+    assert {name for name, each in verdicts(folder).items() if ("waived", "suite:raw.prices") in causes(each)} == {
+        *("joined", "shown", "report", "daily", "lowest")
+    }
+    night(folder, TODAY)
+    assert {name for name, word in words(folder).items() if word == "Waived failure"} == {"daily", "lowest"}
+    night(folder, ago(1), last=ago(1), select=["daily"])
+    night(folder, TODAY)
+    assert set(words(folder).values()) == {"Current", "Ready"}
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_no_mart_with_a_bad_price_is_green_and_no_table_stays_amber_without_one(folder, seed):
+    rng, seen = random.Random(seed), set()
+    night(folder.write(CHAIN).settings(f"skip_unchanged = {'true' if seed else 'false'}"), ago(1), 5)
+    for step in range(8):
+        price, select = rng.choice([-5, -6, 7, 8]), rng.choice([[], [], ["+clean"], ["+joined"], ["+daily"]])
+        summary = night(folder, ago(step < 4), price, select=select, **rng.choice([WAIVER, WAIVER, {}]))
+        with folder.warehouse() as warehouse:
+            lowest = {
+                name: warehouse.query(Query(f"SELECT MIN(price) FROM `shop-prod.marts.{name}`"), Stop())
+                for name in MARTS
+            }
+        found = verdicts(folder)
+        for name in MARTS:
+            is_bad, is_blamed = lowest[name].values[0][0] < 0, ("waived", "suite:raw.prices") in causes(found[name])
+            assert is_blamed == is_bad, (step, name, summary.result)
+            assert found[name].is_in_trouble or not is_bad
+            seen.add(is_bad)
+    assert seen == {True, False}
+
+
+def test_a_suite_that_checks_one_date_is_not_cleared_by_the_next(folder):
+    rows = f"day,price\n{ago(1)},-1\n"
+    folder.write({"data/raw/prices.csv": rows, "sql/all.sql": "SELECT MIN(price) AS price FROM raw.prices"})
+    folder.write({"expectations/raw/prices.yml": f"date_column: day\nexpectations: [{{{POSITIVE}}}]"})
+    night(folder, ago(1), **WAIVER)
+    assert night(folder.write({"data/raw/prices.csv": f"{rows}{TODAY},5\n"}), TODAY).result == "succeeded"
+    assert words(folder) == {"raw.prices": "Waived failure", "all": "Waived failure"}
+
+
+def test_a_marts_own_failure_is_named_below_it_and_so_is_one_of_a_past_date(folder):
+    night(folder.write(CHAIN), ago(2), 5)
+    folder.write({"sql/clean.sql": "SELECT sku, IF(price = 6, ERROR('no'), price) AS price FROM raw.prices"})
+    night(folder, ago(1), 6)
+    found = verdicts(folder)
+    assert (found["clean"].word, found["report"].word, found["apart"].word) == ("Build failed", "Held back", "Current")
+    assert causes(found["report"]) == [("failed", "clean")]
+    assert found["report"].holds == found["shown"].holds == ago(2)
+
+    night(folder, TODAY, 7)
+    found = verdicts(folder)
+    assert (found["report"].word, found["daily"].word, found["lowest"].word) == ("Current", "Stale", "Stale")
+    assert [(short(each.node), each.words) for each in found["lowest"].causes] == [("clean", f"failed for {ago(1)}.")]
+
+
+def test_a_late_source_that_was_waived_marks_its_readers_until_it_comes(folder):
+    folder.write(
+        CHAIN | {"sql/_sources.yml": "raw.prices: {ready: {query: 'SELECT MAX(price) > 100 FROM raw.prices'}}"}
+    )
+    night(folder, TODAY, 5)
+    assert (words(folder)["raw.prices"], words(folder)["report"]) == ("Not ready", "Held back")
+    night(folder, TODAY, waive=["raw.prices"], reason="The feed is down")
+    assert words(folder)["report"] == "Source was late"
+    night(folder, TODAY, 500)
+    assert set(words(folder).values()) == {"Current", "Ready"}
+
+
+@pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
+def test_in_production_the_site_says_what_status_says_when_a_run_never_started(bench, monkeypatch):
+    def site_and_status(day):
+        monkeypatch.setattr("martflow.run.stored.now", lambda: datetime.combine(day, time(3), UTC))  # Noon in Tokyo.
+        assert bench.folder.cli("docs", "--target", "prod").code == 0
+        status = bench.folder.cli("status", "--target", "prod", "--json").json["marts"][f"{site.prefix}m"]
+        return tables_of(folder)[f"{bench.dataset}.m"]["badge"][0], status["state"]
+
+    day, folder = ago(1), bench.folder.root / ".martflow/docs"
+    site = Site(bench).load("t", [(day, 1, 2)]).marts(m=("SELECT NULLIF(n, 2) AS n FROM raw.t", "deadline: '07:00'"))
+    bench.folder.write({f"expectations/{bench.dataset}/m.yml": NOT_NULL})
+    site.run(day, waive=[f"suite:{bench.dataset}.m"], reason="Known")
+    assert site_and_status(day) == ("Waived failure", "current")
+    assert site_and_status(day + timedelta(days=1)) == ("Overdue", "stale")
+    page = (folder / f"tables/{bench.dataset}.m.html").read_text()
+    assert f"No run has been started for <time>{TODAY}</time>." in page
+    assert f"expectations/{bench.dataset}/m.yml:1" in page
+    assert ',missed"' in (folder / "health.html").read_text()
