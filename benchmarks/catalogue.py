@@ -82,9 +82,12 @@ def store_a_month(root: Path) -> None:
         insert(NODES, f"node AS node_id, 'mart' AS kind, {ending}, size / 500 AS seconds, size AS row_count", builds)
         message = "IF(fails, repeat('1 of 5 expectations not met. ', 12), '5 expectations met.') AS message"
         insert(NODES, f"'suite:' || node AS node_id, 'validation' AS kind, {ending}, {message}", builds)
+        suite = next(iter(project.validations.values()))
+        key = suite.key_of(suite.entries[1])
         learned = "format('The row count must stay near its usual value, from {} to {}.', size - 9, size + 9)"
         findings = (
             f"'suite:' || node AS node_id, {status} AS node_status, ended AS checked_at, 'expect' AS expectation_type, "
+            f"IF(name = 'key_0', '{key}', name) AS expectation_key, "
             "IF(fails AND name = 'key_0', 'failed', 'passed') AS result, "
             f"IF(name = '', {learned}, name || ' values must never be null.') AS expected, "
             "IF(name = '', size::TEXT, format('{} of {:,} rows unexpected (0%)', (result = 'failed')::INT, size)) "
@@ -110,7 +113,9 @@ def time_pages(site: Path) -> None:
         for file, typed, awaited in (
             ("index.html", "report 777 returns", ".hit"),
             ("health.html", "", ".strip a"),
+            ("cost.html", "", ".listing.ready"),
             ("tables/marts.m00500.html", "", ".node"),
+            ("tables/raw.s0.html#column=key_0", "", ".touches tbody tr"),
         ):
             times = []
             for _ in range(5):

@@ -82,10 +82,9 @@ def test_a_marts_own_failure_is_named_below_it_and_so_is_one_of_a_past_date(fold
     assert [(short(each.node), each.words) for each in found["lowest"].causes] == [("clean", f"failed for {ago(1)}.")]
 
 
-def test_a_late_source_that_was_waived_marks_its_readers_until_it_comes(folder):
-    folder.write(
-        CHAIN | {"sql/_sources.yml": "raw.prices: {ready: {query: 'SELECT MAX(price) > 100 FROM raw.prices'}}"}
-    )
+def test_a_late_source_that_is_waived_or_optional_marks_its_readers_until_it_comes(folder):
+    late = "raw.prices: {ready: {query: 'SELECT MAX(price) > 100 FROM raw.prices'}}"
+    folder.write(CHAIN | {"sql/_sources.yml": late})
     night(folder, TODAY, 5)
     assert (words(folder)["raw.prices"], words(folder)["report"]) == ("Not ready", "Held back")
     night(folder, TODAY, waive=["raw.prices"], reason="The feed is down")
@@ -93,7 +92,14 @@ def test_a_late_source_that_was_waived_marks_its_readers_until_it_comes(folder):
     night(folder, TODAY, 500)
     assert set(words(folder).values()) == {"Current", "Ready"}
 
+    night(folder.write({"sql/_sources.yml": late.replace("{ready", "{optional: true, ready")}), TODAY, 5)
+    assert (words(folder)["raw.prices"], words(folder)["report"]) == ("Source was late", "Source was late")
+    night(folder, TODAY, 500)
+    night(folder, TODAY, resume=True)
+    assert set(words(folder).values()) == {"Current", "Ready"}
 
+
+@pytest.mark.calendar
 @pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
 def test_in_production_the_site_says_what_status_says_when_a_run_never_started(bench, monkeypatch):
     def site_and_status(day):

@@ -102,14 +102,14 @@ def test_every_attempt_of_a_date_stays_and_so_does_its_waiver(folder, visit):
     folder.write(CHAIN).settings("skip_unchanged = true")
     for price, asked in ((-1, {}), (-1, WAIVER), (-2, {})):
         night(folder, ago(1), price, **asked)
-    night(folder, TODAY, 5)
+    night(folder, TODAY, 5, select=["+clean"])
     page = visit(f"tables/raw.prices.html#on={ago(1)}", writes=True)
     headings = [each.partition(" Ended")[0] for each in texts(page, "#results h3")]
     assert headings == [f"{ago(1)}: Failed", "Before that: Failed, and waived", "Before that: Failed"]
     expect(page.locator("#results .note")).to_contain_text("A typo in the ERP")
     assert texts(visit("health.html"), "#exceptions tbody .badge") == ["In force"]
 
-    night(folder, ago(1), last=ago(1), select=["+daily"])
+    night(folder, ago(1))
     night(folder, TODAY)
     page = visit("health.html", writes=True)
     assert texts(page, "#exceptions tbody .badge") == ["Passed since"]

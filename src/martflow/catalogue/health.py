@@ -115,15 +115,13 @@ def _unguarded(project: Project, page: Page) -> Unguarded:
 
 
 def _waivers(facts: Facts, page: Page, exemption: Exemption) -> Iterator[Waiver]:
-    """One is in force until its date passes by itself, and for as long as a table has the rows that it let through."""
+    """One is in force until the rows pass by themselves, and for as long as a table has those that it let through."""
     given = defaultdict[tuple[date, str], list[Event]](list)
     for event in exemption.events:
         given[event.run_date, event.outcome.waiver or ""].append(event)
     for (day, reason), events in given.items():
-        later = (each for each in facts.past[exemption.node][day] if each.ended_at > events[-1].at)
-        is_in_force = bool(exemption.holders) or not any(each.status == Status.SUCCEEDED for each in later)
         by = next((each.outcome.waived_by for each in events if each.outcome.waived_by), "")
-        yield Waiver(page, exemption.node in facts.project.sources, day, reason, by, is_in_force)
+        yield Waiver(page, exemption.node in facts.project.sources, day, reason, by, bool(exemption.holders))
 
 
 def deadline_results(facts: Facts, mart: str) -> list[str]:
