@@ -57,7 +57,10 @@ def project_files(marts: int) -> dict[str, str]:
 
 
 def store_a_month(root: Path) -> None:
-    """Writes what 30 nights would have left, in which one validation in 50 failed. Running them would take hours."""
+    """Writes what 30 nights would have left, since running them would take hours.
+
+    One validation in 50 failed, and one in ten of those was waived.
+    """
     project = load_project(root)
     with closing(open_warehouse(project, "local")) as warehouse, warehouse.database.cursor(Stop()) as cursor:
         for mart in project.marts.values():
@@ -66,7 +69,7 @@ def store_a_month(root: Path) -> None:
 
         def insert(table: str, columns: str, rows: str) -> None:
             warehouse.append(name := warehouse.placement.record(table), FIELDS[table], [])
-            common = f"{FORMAT_VERSION} AS format_version, day AS run_date, day::TEXT AS run_id"
+            common = f"{FORMAT_VERSION} AS format_version, day AS run_date, day::TEXT AS run_id, 1 AS attempt"
             cursor.execute(f"INSERT INTO {qualified(name)} BY NAME SELECT {common}, {columns} FROM {rows}")
 
         nodes, first = literal(json.dumps(list(project.marts))), date.fromordinal(LAST.toordinal() - DAYS + 1)
@@ -76,12 +79,19 @@ def store_a_month(root: Path) -> None:
             "(1 + hash(node) % 500) * (100 + hash(node, n) % 20 + IF(hash(node) % 97 = 0, 5 * n, 0))::BIGINT AS size "
             f"FROM {days}, (SELECT unnest({nodes}::JSON::TEXT[]) AS node))"
         )
-        status = "IF(fails, 'failed', 'succeeded')"
-        ending = f"{status} AS status, ended AS started_at, ended AS ended_at, size * 100000 AS bytes_billed"
+        is_waived = "fails AND hash(node, n) % 500 = 0"
+        status = f"IF({is_waived}, 'waived', IF(fails, 'failed', 'succeeded'))"
+        ending = "ended AS started_at, ended AS ended_at, size * 100000 AS bytes_billed"
         insert(RUNS, f"'started' AS status, day AS started_at, {nodes} AS planned", days)
-        insert(NODES, f"node AS node_id, 'mart' AS kind, {ending}, size / 500 AS seconds, size AS row_count", builds)
+        built = f"IF(fails AND NOT ({is_waived}), 'failed', 'succeeded') AS status"
+        insert(
+            NODES,
+            f"node AS node_id, 'mart' AS kind, {built}, {ending}, size / 500 AS seconds, size AS row_count",
+            builds,
+        )
         message = "IF(fails, repeat('1 of 5 expectations not met. ', 12), '5 expectations met.') AS message"
-        insert(NODES, f"'suite:' || node AS node_id, 'validation' AS kind, {ending}, {message}", builds)
+        checked = f"{status} AS status, IF({is_waived}, 'A known gap', NULL) AS waiver_reason, 1 AS seconds"
+        insert(NODES, f"'suite:' || node AS node_id, 'validation' AS kind, {checked}, {ending}, {message}", builds)
         suite = next(iter(project.validations.values()))
         key = suite.key_of(suite.entries[1])
         learned = "format('The row count must stay near its usual value, from {} to {}.', size - 9, size + 9)"
@@ -102,7 +112,9 @@ def queries_for(root: Path) -> int:
         closing(open_warehouse(project, "local")) as warehouse,
         mock.patch.object(warehouse, "query", wraps=warehouse.query) as query,
     ):
-        gather(project, "local", warehouse, datetime.now(UTC))
+        facts = gather(project, "local", warehouse, datetime.now(UTC))
+    if facts.warnings:
+        raise SystemExit(f"The record was not read whole: {facts.warnings[0]}")
     return query.call_count
 
 
