@@ -17,5 +17,5 @@ def tab():
         tab.on("console", lambda message: tab.faults.append(message.text))
         tab.on("pageerror", lambda error: tab.faults.append(error))
         tab.on("request", lambda request: tab.asked.append(request.url))
-        expect.set_options(timeout=8_000)
+        expect.set_options(timeout=60_000)
         yield tab

@@ -110,6 +110,7 @@ def test_search_ignores_plurals_accents_and_quotes(page):
     assert found(page, '"cafe each"') == []
 
 
+@pytest.mark.slow
 def test_an_address_that_names_nothing_says_so_and_shows_nothing_else(page):
     for address, place, words, rows in (
         ("index.html?owner=nobody", "#count", "The project has no owner “nobody”.", "#found li"),

@@ -1,6 +1,7 @@
 """Verdicts, what a column touches, the owners' pages and the history, as a person meets them in Chromium."""
 
 import shutil
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -87,6 +88,13 @@ def test_a_run_that_never_started_makes_marts_overdue_and_misses_the_deadline(fo
     assert texts(page, "#verdict .holds, #verdict li") == [f"Holds {ago(2)}", f"No run has been started for {ago(1)}."]
     assert word_everywhere(visit, "marts.report") == {"Overdue"}
     expect(page.get_by_role("group", name="marts.report").get_by_label(f"{ago(1)}: Not published")).to_be_visible()
+    assert texts(visit("tables/marts.apart.html"), "#verdict .word") == ["Overdue"]
+
+
+def test_a_site_that_was_not_written_again_says_how_old_it_is(folder, visit, monkeypatch):
+    monkeypatch.setattr("martflow.run.stored.now", lambda: datetime.now(UTC) - timedelta(days=3))
+    folder.marts(m="SELECT 1 AS n")
+    expect(visit("tables/marts.m.html", writes=True).locator(".banner")).to_contain_text("written 3 days ago")
 
 
 def test_a_failure_after_a_good_run_of_the_same_date_stands_beside_no_current(folder, visit):

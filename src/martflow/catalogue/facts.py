@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from functools import cached_property
 
 from martflow.planning.deadlines import due_by_the_calendar
 from martflow.problems import WarehouseError
@@ -56,9 +57,14 @@ class Facts:
         """The run date that the site speaks of."""
         return self.latest or self.project.settings.run_date(self.now)
 
+    @cached_property
+    def last_due(self) -> date:
+        return max(self.due.values(), default=date.min)
+
     @property
     def is_overdue(self) -> bool:
-        return bool(self.latest) and any(day > self.as_of for day in self.due.values())
+        """Whether a date has fallen due for which no run has been started."""
+        return bool(self.latest) and self.last_due > self.as_of
 
     def last_outcome(self, node: str) -> tuple[date, PastOutcome] | None:
         """For the latest date on which a run did not leave it alone."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from martflow.catalogue.facts import Facts
-from martflow.planning.disclosure import HIDDEN
+from martflow.planning.disclosure import HIDDEN, reveals_values
 from martflow.planning.outcomes import Status
 from martflow.project.suites import Entry
 from martflow.project.validations import Validation
@@ -43,8 +43,6 @@ def _shown(facts: Facts, validation: Validation, finding: PastFinding) -> PastFi
 
 def _without_values(finding: PastFinding, is_restricted: bool) -> PastFinding:
     """The record may be from before samples were turned off."""
-    from martflow.validation.wording import reveals_values  # It loads Great Expectations.
-
     if reveals_values(finding.type, is_restricted):  # Its learned bounds, too, are made of the table's values.
         return finding._replace(expected=f"{_in_words(finding.type)}: {finding.column}.", observed=HIDDEN)
     return finding._replace(observed=HIDDEN) if finding.result == "error" else finding

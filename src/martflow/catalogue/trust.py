@@ -107,7 +107,7 @@ class _Judge:
         own, causes = self._own_trouble(node), self._failures(node, [last[0]] if last else [])
         causes += self._exempted(node)
         if facts.is_overdue:
-            causes.append(no_run(self._unstarted(max(facts.due.values()))))
+            causes.append(no_run(self._unstarted(facts.last_due)))
         applies = {
             **own,
             "Not ready" if is_source else "Validation failed": last and last[1].status == Status.FAILED,
@@ -180,11 +180,15 @@ class _Judge:
         return min(inputs) if own and inputs and self._project.is_view(node) else own
 
     def _overdue(self, node: str) -> list[date]:
-        """The dates that have fallen due since the last run was started."""
+        """The dates that have fallen due since the last run was started.
+
+        Once any mart's deadline has passed with no run, those without a deadline need not wait for the day's end.
+        """
         mart, facts = self._project.marts[node], self._facts
         if mart.function or not facts.latest or not facts.states[node].latest:
             return []
-        return [day for day in self._unstarted(facts.due[node]) if mart.settings.is_due(day)]
+        through = facts.due[node] if mart.settings.deadline else facts.last_due
+        return [day for day in self._unstarted(through) if mart.settings.is_due(day)]
 
     def _unstarted(self, through: date) -> list[date]:
         return date_range(self._facts.as_of + timedelta(days=1), through) if through > self._facts.as_of else []

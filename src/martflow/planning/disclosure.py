@@ -24,6 +24,9 @@ _KINDS_OF_ERROR = re.compile(
     r"|the local target cannot run (?:nan|a bignumeric)",
     re.IGNORECASE,
 )
+# The observed value of these expectations is one of the table's own values.
+_REVEALING = re.compile(r"most_common|_(min|max|median|quantile_values)_to|kl_divergence")
+_OF_THE_VALUES = re.compile(r"column_(sum|mean|stdev)_to")
 
 
 class Forms(NamedTuple, Generic[T]):
@@ -73,3 +76,8 @@ def bare(text: str, passages: Iterable[Forms[str]]) -> str:
 def without_values(error: BaseException, text: str | None = None) -> str:
     """The error's message, or a text that holds it, for where no terminal would ask for more."""
     return travelling(str(error) if text is None else text, passages_of(error))
+
+
+def reveals_values(kind: str, is_restricted: bool = False) -> bool:
+    """Whether a type of expectation observes a value of the data. Of a restricted column, only counts may be told."""
+    return bool(_REVEALING.search(kind) or (is_restricted and _OF_THE_VALUES.search(kind)))

@@ -9,7 +9,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from martflow.planning.disclosure import HIDDEN, Forms, passages_of, travelling, without_values
+from martflow.planning.disclosure import HIDDEN, Forms, passages_of, reveals_values, travelling, without_values
 from martflow.planning.findings import Finding, Observation, Seen
 from martflow.problems import WarehouseError
 from martflow.project.suites import QUERY_ARGUMENTS, Entry
@@ -26,7 +26,7 @@ from martflow.validation.measures import Measure, Measurement, Rule
 from martflow.validation.own_measures import of_own_type
 from martflow.validation.row_measures import of_rows
 from martflow.validation.subject import Subject
-from martflow.validation.wording import in_words, plainly, reveals_values, sample, shown, with_its_context
+from martflow.validation.wording import in_words, plainly, sample, shown, with_its_context
 
 MOST_SAMPLES = 5
 _PLOTTED = 29

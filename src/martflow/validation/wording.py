@@ -18,9 +18,6 @@ from martflow.validation.columns import EXACT
 _LONGEST_VALUE = 120
 _NAMES = ("column", "column_A", "column_B", "regex", "like_pattern")
 _VALUES = (*BOUNDS, "value", "sum_total")
-# The observed value of these is one of the table's own values.
-_REVEALING = re.compile(r"most_common|_(min|max|median|quantile_values)_to|kl_divergence")
-_OF_THE_VALUES = re.compile(r"column_(sum|mean|stdev)_to")
 
 
 def shown(value: object, whole: bool = False) -> str:
@@ -130,8 +127,3 @@ def _as_word(parameter: str, value: object) -> str:
     if not isinstance(value, str) or parameter.startswith("v__"):
         return shown(value)
     return f'"{value}"' if parameter.startswith(("regex", "like")) else value
-
-
-def reveals_values(kind: str, is_restricted: bool = False) -> bool:
-    """Of a restricted column, only counts may be told."""
-    return bool(_REVEALING.search(kind) or (is_restricted and _OF_THE_VALUES.search(kind)))

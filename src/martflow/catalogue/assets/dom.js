@@ -71,6 +71,14 @@ function unknownChoice(field, noun) {
   return field.selectedOptions[0].matches(".unknown") ? `The project has no ${noun} “${field.value}”.` : null;
 }
 
+// A night that never ran has not written the site again either, so only the reader's clock can tell.
+const HOURS_OLD = (Date.now() - Date.parse(document.body.dataset.written)) / 3_600_000;
+if (HOURS_OLD > 26) {
+  const age = counted(Math.round(HOURS_OLD / 24), "day");
+  const words = `This site was written ${age} ago. Its verdicts are those of then, and may no longer hold.`;
+  document.querySelector("main").prepend(h("p", { class: "note warning banner" }, words));
+}
+
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.target.matches("input, select") && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();

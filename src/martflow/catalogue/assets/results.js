@@ -34,7 +34,11 @@ function resultsIn(frame, { verdicts, days, texts }) {
       h("span", { class: "aside" }, `Ended ${at}`),
     ),
     waiver && h("p", { class: "note warning text" }, `Waived${waiver[1] ? ` by ${waiver[1]}` : ""}: ${waiver[0]}`),
-    findings.length > 0 && grid(["Result", "Expected", "Observed"], findings.filter(([result]) => !isEarlier || verdict === "passed" || texts[result] !== "passed").map(row)),
+    findings.length > 0 &&
+      grid(
+        ["Result", "Expected", "Observed"],
+        findings.filter(([result]) => !isEarlier || verdict === "passed" || texts[result] !== "passed").map(row),
+      ),
     report &&
       (findings.length
         ? h(

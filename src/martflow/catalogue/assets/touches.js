@@ -60,7 +60,7 @@ function touchList(origin, name, found, isOpen) {
       h("td", {}, tableLink(table)),
       h("td", {}, ownerLink(table.owner)),
       h("td", { class: "date", "data-label": "Deadline" }, table.deadline),
-      what && h("td", { class: "text" }, what()),
+      what && h("td", { class: "text", "data-label": "Can change" }, what()),
     ]);
   const readerRow = ({ name, url, owner, table }) =>
     h("tr", {}, [
