@@ -68,7 +68,7 @@ def test_a_suite_that_checks_one_date_is_not_cleared_by_the_next(folder):
 
 
 def test_a_marts_own_failure_is_named_below_it_and_so_is_one_of_a_past_date(folder):
-    night(folder.write(CHAIN), ago(2), 5)
+    night(folder.write(CHAIN | {"sql/daily.yml": "mode: partition\npartition_by: day"}), ago(2), 5)
     folder.write({"sql/clean.sql": "SELECT sku, IF(price = 6, ERROR('no'), price) AS price FROM raw.prices"})
     night(folder, ago(1), 6)
     found = verdicts(folder)

@@ -4,8 +4,8 @@ from functools import cache
 from itertools import groupby
 
 from markupsafe import Markup, escape
-from pygments.lexers.sql import GoogleSqlLexer
-from pygments.token import Comment, Keyword, Name, Number, String
+from pygments.lexers.sql import GoogleSqlLexer  # type: ignore[import-untyped]
+from pygments.token import Comment, Keyword, Name, Number, String  # type: ignore[import-untyped]
 
 _CLASSES = {Keyword: "k", Comment: "c", String: "s", Number: "n", Name.Constant: "n", Name.Variable: "n"}
 _lexer = cache(GoogleSqlLexer)

@@ -158,7 +158,7 @@ class _Judge:
         if status.faults or (last and last[1].status == Status.BLOCKED):
             late += (each for each in above if each.kind not in _OF_THE_ROWS)
         verdicts = facts.states[node].verdicts.values()
-        for suite in {each.cause for each in verdicts if each.cause in self._project.validations}:
+        for suite in sorted({each.cause or "" for each in verdicts} & self._project.validations.keys()):
             late += self._suite_failure(suite)
         if not late or any(each.state is State.STALE and each.cause in self._project.tables for each in verdicts):
             late += self._as_causes("stale", node, status.faults)

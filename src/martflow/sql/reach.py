@@ -42,9 +42,7 @@ class Reach(NamedTuple):
         return self is not NOTHING and any(self)
 
     def __or__(self, other: "Reach") -> "Reach":
-        if other is NOTHING or other is self:
-            return self
-        return other if self is NOTHING else Reach(*map(frozenset.union, self, other))
+        return together(self, other)
 
     @property
     def sure(self) -> frozenset[Origin]:
