@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.processes import martflow, measure, median
 from benchmarks.projects import layered_graph, write_project
@@ -129,16 +129,27 @@ def time_pages(site: Path) -> None:
             ("tables/marts.m00500.html", "", ".node"),
             ("tables/raw.s0.html#column=key_0", "", ".touches tbody tr"),
         ):
-            times = []
+            times, cpu = [], []
             for _ in range(5):
                 page, began = browser.new_page(), time.monotonic()
-                page.goto((site / file).as_uri())
+                page.goto(f"{site.as_uri()}/{file}")
                 if typed:
                     page.fill("#search", typed)
                 page.wait_for_selector(awaited)
                 times.append(time.monotonic() - began)
+                cpu.append(cpu_seconds_of(page))
                 page.close()
-            print(f"{file}{' and a search' * bool(typed)}: {statistics.median(times):.2f} s", flush=True)
+            took = f"{statistics.median(times):.2f} s wall, {statistics.median(cpu):.2f} s CPU"
+            print(f"{file}{' and a search' * bool(typed)}: {took}", flush=True)
+
+
+def cpu_seconds_of(page: Page) -> float:
+    """Of the process that drew it, since that began."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+    return next(
+        each["value"] for each in session.send("Performance.getMetrics")["metrics"] if each["name"] == "ProcessTime"
+    )
 
 
 def main() -> None:
