@@ -65,6 +65,9 @@ def tags(folder, sql, fields=X, settings="", **tables):
         "CREATE TEMP FUNCTION f(a ANY TYPE) AS (IFNULL(a, '')); SELECT f(email) AS x FROM raw.people",
         "DECLARE v DEFAULT (SELECT MIN(email) FROM raw.people); SELECT v AS x",
         "FROM raw.people |> SELECT email AS x",
+        "SELECT `raw.people`.email AS x FROM `raw.people`",
+        "WITH RECURSIVE r AS (SELECT email a, '' b, '' x FROM raw.people UNION ALL SELECT '', a, b FROM r) SELECT x FROM r",
+        "SELECT CAST(home AS STRUCT<a STRING, b STRING>).a AS x FROM raw.people",
     ],
 )
 def test_a_tag_follows_the_values_of_its_column(folder, sql):

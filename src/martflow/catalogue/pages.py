@@ -24,7 +24,7 @@ class Owner(NamedTuple):
     @property
     def key(self) -> str:
         """Growth and growth are one team, as they are for alerts."""
-        return slug(self.name) if self.name else "_none"
+        return slug(self.name) if self.name else "no.owner"
 
     @property
     def file(self) -> str:
