@@ -11,7 +11,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.processes import martflow, measure, median
 from benchmarks.projects import layered_graph, write_project
@@ -57,7 +57,10 @@ def project_files(marts: int) -> dict[str, str]:
 
 
 def store_a_month(root: Path) -> None:
-    """Writes what 30 nights would have left, in which one validation in 50 failed. Running them would take hours."""
+    """Writes what 30 nights would have left, since running them would take hours.
+
+    One validation in 50 failed, and one in ten of those was waived.
+    """
     project = load_project(root)
     with closing(open_warehouse(project, "local")) as warehouse, warehouse.database.cursor(Stop()) as cursor:
         for mart in project.marts.values():
@@ -66,7 +69,7 @@ def store_a_month(root: Path) -> None:
 
         def insert(table: str, columns: str, rows: str) -> None:
             warehouse.append(name := warehouse.placement.record(table), FIELDS[table], [])
-            common = f"{FORMAT_VERSION} AS format_version, day AS run_date, day::TEXT AS run_id"
+            common = f"{FORMAT_VERSION} AS format_version, day AS run_date, day::TEXT AS run_id, 1 AS attempt"
             cursor.execute(f"INSERT INTO {qualified(name)} BY NAME SELECT {common}, {columns} FROM {rows}")
 
         nodes, first = literal(json.dumps(list(project.marts))), date.fromordinal(LAST.toordinal() - DAYS + 1)
@@ -76,15 +79,25 @@ def store_a_month(root: Path) -> None:
             "(1 + hash(node) % 500) * (100 + hash(node, n) % 20 + IF(hash(node) % 97 = 0, 5 * n, 0))::BIGINT AS size "
             f"FROM {days}, (SELECT unnest({nodes}::JSON::TEXT[]) AS node))"
         )
-        status = "IF(fails, 'failed', 'succeeded')"
-        ending = f"{status} AS status, ended AS started_at, ended AS ended_at, size * 100000 AS bytes_billed"
+        is_waived = "fails AND hash(node, n) % 500 = 0"
+        status = f"IF({is_waived}, 'waived', IF(fails, 'failed', 'succeeded'))"
+        ending = "ended AS started_at, ended AS ended_at, size * 100000 AS bytes_billed"
         insert(RUNS, f"'started' AS status, day AS started_at, {nodes} AS planned", days)
-        insert(NODES, f"node AS node_id, 'mart' AS kind, {ending}, size / 500 AS seconds, size AS row_count", builds)
+        built = f"IF(fails AND NOT ({is_waived}), 'failed', 'succeeded') AS status"
+        insert(
+            NODES,
+            f"node AS node_id, 'mart' AS kind, {built}, {ending}, size / 500 AS seconds, size AS row_count",
+            builds,
+        )
         message = "IF(fails, repeat('1 of 5 expectations not met. ', 12), '5 expectations met.') AS message"
-        insert(NODES, f"'suite:' || node AS node_id, 'validation' AS kind, {ending}, {message}", builds)
+        checked = f"{status} AS status, IF({is_waived}, 'A known gap', NULL) AS waiver_reason, 1 AS seconds"
+        insert(NODES, f"'suite:' || node AS node_id, 'validation' AS kind, {checked}, {ending}, {message}", builds)
+        suite = next(iter(project.validations.values()))
+        key = suite.key_of(suite.entries[1])
         learned = "format('The row count must stay near its usual value, from {} to {}.', size - 9, size + 9)"
         findings = (
             f"'suite:' || node AS node_id, {status} AS node_status, ended AS checked_at, 'expect' AS expectation_type, "
+            f"IF(name = 'key_0', '{key}', name) AS expectation_key, "
             "IF(fails AND name = 'key_0', 'failed', 'passed') AS result, "
             f"IF(name = '', {learned}, name || ' values must never be null.') AS expected, "
             "IF(name = '', size::TEXT, format('{} of {:,} rows unexpected (0%)', (result = 'failed')::INT, size)) "
@@ -99,7 +112,9 @@ def queries_for(root: Path) -> int:
         closing(open_warehouse(project, "local")) as warehouse,
         mock.patch.object(warehouse, "query", wraps=warehouse.query) as query,
     ):
-        gather(project, "local", warehouse, datetime.now(UTC))
+        facts = gather(project, "local", warehouse, datetime.now(UTC))
+    if facts.warnings:
+        raise SystemExit(f"The record was not read whole: {facts.warnings[0]}")
     return query.call_count
 
 
@@ -110,18 +125,31 @@ def time_pages(site: Path) -> None:
         for file, typed, awaited in (
             ("index.html", "report 777 returns", ".hit"),
             ("health.html", "", ".strip a"),
+            ("cost.html", "", ".listing.ready"),
             ("tables/marts.m00500.html", "", ".node"),
+            ("tables/raw.s0.html#column=key_0", "", ".touches tbody tr"),
         ):
-            times = []
+            times, cpu = [], []
             for _ in range(5):
                 page, began = browser.new_page(), time.monotonic()
-                page.goto((site / file).as_uri())
+                page.goto(f"{site.as_uri()}/{file}")
                 if typed:
                     page.fill("#search", typed)
                 page.wait_for_selector(awaited)
                 times.append(time.monotonic() - began)
+                cpu.append(cpu_seconds_of(page))
                 page.close()
-            print(f"{file}{' and a search' * bool(typed)}: {statistics.median(times):.2f} s", flush=True)
+            took = f"{statistics.median(times):.2f} s wall, {statistics.median(cpu):.2f} s CPU"
+            print(f"{file}{' and a search' * bool(typed)}: {took}", flush=True)
+
+
+def cpu_seconds_of(page: Page) -> float:
+    """Of the process that drew it, since that began."""
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable")
+    return next(
+        each["value"] for each in session.send("Performance.getMetrics")["metrics"] if each["name"] == "ProcessTime"
+    )
 
 
 def main() -> None:
