@@ -27,5 +27,5 @@ class Append(Mode):
     def statements(self, new: NewRows) -> list[Statement]:
         return [Insert()]
 
-    def combined(self, tables: Sequence[TableName]) -> str:
+    def combined(self, tables: Sequence[TableName], last: NewRows) -> str:
         return " UNION ALL ".join(f"SELECT * FROM {quoted(table)}" for table in tables)

@@ -18,7 +18,7 @@ STAGED, STORED = "{staged}", "{stored}"
 NEW, OLD = "martflow_new", "martflow_old"
 """The aliases of a staged and a stored row. Within a subquery, a column of the same name would hide one."""
 SAME_VALUES = "{same_values}"
-"""A condition that the two rows are equal in every column of the query. NULL equals NULL."""
+"""A condition that the two rows are equal in every column that the mode compares. NULL equals NULL."""
 
 
 class Shape(Enum):
@@ -77,7 +77,22 @@ class Days(NamedTuple):
     """One that every new row must meet."""
 
 
+class VersionSettings(Protocol):
+    @property
+    def valid_from(self) -> str: ...
+    @property
+    def valid_to(self) -> str: ...
+    @property
+    def compare(self) -> Sequence[str]: ...
+    @property
+    def ignore(self) -> Sequence[str]: ...
+    @property
+    def keep_missing(self) -> bool: ...
+
+
 class ModeSettings(Protocol):
+    @property
+    def versions(self) -> VersionSettings | None: ...
     @property
     def partition_by(self) -> str | None: ...
     @property
@@ -122,10 +137,10 @@ class NewRows:
     def refusal(self, message: str) -> WarehouseError:
         return WarehouseError(message, self.at)
 
-    def require_key(self, key: Sequence[str]) -> None:
-        if unknown := next((name for name in key if not find_field(self.fields, name)), None):
+    def require_columns(self, setting: str, names: Sequence[str]) -> None:
+        if unknown := next((name for name in names if not find_field(self.fields, name)), None):
             hint = did_you_mean(unknown, [each.name for each in self.fields])
-            raise self.refusal(f"unique_key: there is no column {unknown}.{hint}")
+            raise self.refusal(f"{setting}: there is no column {unknown}.{hint}")
 
     def require(self, checks: Sequence["Check"]) -> None:
         for check in checks:
@@ -158,16 +173,26 @@ class Mode:
 
     is_final: ClassVar[bool] = False
     """It only goes on. No date before its latest is ever built."""
-    added_columns: ClassVar[Mapping[str, str]] = {}
-    """The SQL of each DATE column that it adds to the query's."""
-    dated_by: ClassVar[str] = ""
-    """The column that holds the date which wrote a row. For a reader by that column, receipts stand for the rows."""
     keeps_old_keys: ClassVar[bool] = False
     """Taking in a date again removes none of the rows that it no longer gives."""
 
     @property
     def shape(self) -> Shape:
         return Shape.CUMULATIVE if self.reads_itself else Shape.WHOLE
+
+    @property
+    def added_columns(self) -> Mapping[str, str]:
+        """The SQL of each DATE column that it adds to the query's."""
+        return {}
+
+    @property
+    def dated_by(self) -> str:
+        """The column that holds the date which wrote a row. For a reader by that column, receipts stand for the rows."""
+        return ""
+
+    def compares(self, column: str) -> bool:
+        """Whether SAME_VALUES takes that column into account."""
+        return column not in self.added_columns
 
     @property
     def stores_rows(self) -> bool:
@@ -239,9 +264,18 @@ class Mode:
         """Those that put the new rows into the table, in one transaction. Raises to refuse the rows."""
         return [Delete(), Insert()]
 
-    def combined(self, tables: Sequence[TableName]) -> str:
+    def combined(self, tables: Sequence[TableName], last: NewRows) -> str:
         """For a cumulative mart: a query of what these staged rows, taken in one after another, leave."""
         return f"SELECT * FROM {quoted(tables[-1])}"
+
+    @staticmethod
+    def _latest_rows(tables: Sequence[TableName], key: str) -> str:
+        """For each value of the key, the rows of the last table that has it."""
+        turns = (f"SELECT *, {turn} AS martflow_turn FROM {quoted(table)}" for turn, table in enumerate(tables))
+        return (
+            f"SELECT * EXCEPT (martflow_turn) FROM ({' UNION ALL '.join(turns)}) AS {NEW} WHERE TRUE "
+            f"QUALIFY {NEW}.martflow_turn = MAX({NEW}.martflow_turn) OVER (PARTITION BY {key})"
+        )
 
     def leaves_old_rows(self, new: NewRows) -> bool:
         """For a cumulative mart whose every date has been staged again: whether any stored row would stay."""

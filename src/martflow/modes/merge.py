@@ -33,17 +33,12 @@ class Merge(Mode):
         return Shape.CUMULATIVE
 
     def statements(self, new: NewRows) -> list[Statement]:
-        new.require_key(self.settings.unique_key)
+        new.require_columns("unique_key", self.settings.unique_key)
         return [Upsert(self._same_key, self._partitions(new))]
 
-    def combined(self, tables: Sequence[TableName]) -> str:
+    def combined(self, tables: Sequence[TableName], last: NewRows) -> str:
         """Each key keeps its last row. A key that one table has twice keeps both, for the check to refuse."""
-        turns = (f"SELECT *, {turn} AS martflow_turn FROM {quoted(table)}" for turn, table in enumerate(tables))
-        key = ", ".join(f"TO_JSON_STRING({column})" for column in self._columns)
-        return (
-            f"SELECT * EXCEPT (martflow_turn) FROM ({' UNION ALL '.join(turns)}) AS {NEW} WHERE TRUE "
-            f"QUALIFY {NEW}.martflow_turn = MAX({NEW}.martflow_turn) OVER (PARTITION BY {key})"
-        )
+        return self._latest_rows(tables, ", ".join(f"TO_JSON_STRING({column})" for column in self._columns))
 
     def leaves_old_rows(self, new: NewRows) -> bool:
         if new.stored is None or not self._has_key(new.stored):

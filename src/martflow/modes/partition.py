@@ -12,6 +12,21 @@ from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
 
 
+def in_periods(partitions: Iterable[date], grain: Grain, field: Field, zone: ZoneInfo, alias: str) -> str:
+    windows = (days.window_of(field, first, last, zone) for first, last in _spans(partitions, grain))
+    return f"({' OR '.join(days.within(window, alias) for window in windows)})"
+
+
+def _spans(partitions: Iterable[date], grain: Grain) -> list[tuple[date, date]]:
+    """The first and the last day of each run of neighbouring partitions."""
+    spans: list[tuple[date, date]] = []
+    for first, last in map(grain.period, sorted(partitions)):
+        if spans and spans[-1][1] + timedelta(days=1) == first:
+            first = spans.pop()[0]
+        spans.append((first, last))
+    return spans
+
+
 class Partition(Mode):
     name = "partition"
     needs = ("partition_by",)
@@ -47,7 +62,7 @@ class Partition(Mode):
     def replaced_days(self, new: NewRows) -> Days:
         stored, staged = (self.within(new.partitions, new.fields, new.zone, new.at, alias) for alias in (OLD, NEW))
         window = self._window(new)
-        is_all = self._spans(new.partitions) == [self._span(new)]
+        is_all = _spans(new.partitions, self.grain) == [self._span(new)]
         return Days(window.column, stored, "TRUE" if is_all else staged, days.within(window, NEW))
 
     def _span(self, new: NewRows) -> tuple[date, date]:
@@ -59,18 +74,7 @@ class Partition(Mode):
         self, partitions: Iterable[date], fields: Sequence[Field], zone: ZoneInfo, at: Location, alias: str
     ) -> str:
         """A condition that the row with that alias is in one of these partitions."""
-        field = self._field(fields, at)
-        windows = (days.window_of(field, first, last, zone) for first, last in self._spans(partitions))
-        return f"({' OR '.join(days.within(window, alias) for window in windows)})"
-
-    def _spans(self, partitions: Iterable[date]) -> list[tuple[date, date]]:
-        """The first and the last day of each run of neighbouring partitions."""
-        spans: list[tuple[date, date]] = []
-        for first, last in map(self.grain.period, sorted(partitions)):
-            if spans and spans[-1][1] + timedelta(days=1) == first:
-                first = spans.pop()[0]
-            spans.append((first, last))
-        return spans
+        return in_periods(partitions, self.grain, self._field(fields, at), zone, alias)
 
     def forgets_days(self, new: NewRows) -> bool:
         if (

@@ -1,14 +1,26 @@
 """Every mode, by the name that settings give it."""
 
-from martflow.modes import append, merge, partition, snapshot, table, view
-from martflow.modes.base import Mode
+from martflow.modes import append, merge, overwrite, partition, snapshot, table, timed_snapshot, view
+from martflow.modes.base import Mode, ModeSettings
 from martflow.modes.function import FunctionMode
 
 MODES: dict[str, type[Mode]] = {
     mode.name: mode
-    for mode in (table.Table, view.View, partition.Partition, merge.Merge, append.Append, snapshot.Snapshot)
+    for mode in (
+        table.Table,
+        view.View,
+        partition.Partition,
+        overwrite.Overwrite,
+        merge.Merge,
+        append.Append,
+        snapshot.Snapshot,
+    )
 }
 DEFAULT = table.Table.name
+
+
+def mode_for(name: str, settings: ModeSettings) -> type[Mode]:
+    return timed_snapshot.TimedSnapshot if name == snapshot.Snapshot.name and settings.versions else MODES[name]
 
 
 def stamps_history(stamp: str) -> bool:

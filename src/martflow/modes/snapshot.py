@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
-from typing import ClassVar
 
 from martflow.modes.base import (
     NEW,
@@ -30,11 +29,17 @@ VALID_FROM, VALID_TO = "valid_from", "valid_to"
 class Snapshot(Mode):
     name = "snapshot"
     needs = ("unique_key",)
-    own_settings = ("unique_key",)
+    own_settings = ("unique_key", "versions")
     is_incremental = True
     is_final = True
-    dated_by = VALID_FROM
-    added_columns: ClassVar[Mapping[str, str]] = {VALID_FROM: "@run_date", VALID_TO: "CAST(NULL AS DATE)"}
+
+    @property
+    def added_columns(self) -> Mapping[str, str]:
+        return {VALID_FROM: "@run_date", VALID_TO: "CAST(NULL AS DATE)"}
+
+    @property
+    def dated_by(self) -> str:
+        return VALID_FROM
 
     @property
     def shape(self) -> Shape:
@@ -89,7 +94,7 @@ class Snapshot(Mode):
 
     def _refuse_duplicate_keys(self, new: NewRows) -> None:
         key = self.settings.unique_key
-        new.require_key(key)
+        new.require_columns("unique_key", key)
         columns = ", ".join(f"{NEW}.{quoted(name)}" for name in key)
         keys = f"SELECT 1 FROM {quoted(new.table)} AS {NEW} GROUP BY {columns}"
         if duplicates := new.select(f"SELECT COUNT(*) FROM ({keys} HAVING COUNT(*) > 1)")[0][0]:

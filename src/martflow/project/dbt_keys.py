@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-_MODE = "table, view, partition (for insert_overwrite), merge, append or snapshot"
+_MODE = "table, view, partition or overwrite (for insert_overwrite), merge, append or snapshot"
 _SUITES = "Tests go in a suite in expectations/."
 _OWN_KEYS = {
     "materialized": ("mode", f"Write `mode`: {_MODE}."),

@@ -48,6 +48,19 @@ class PartitionRange(Model):
         return self
 
 
+class Versions(Model):
+    valid_from: str
+    """The column in which the query gives the time at which a row's version starts."""
+    valid_to: str
+    """The column for its end, which the query gives as NULL."""
+    compare: Words = ()
+    """The columns whose change opens a version. By default all but those two."""
+    ignore: Words = ()
+    """The columns whose change opens none."""
+    keep_missing: StrictBool = False
+    """A key that the query no longer gives stays open."""
+
+
 class MartSettings(Model):
     """Settings of one mart. Every key is optional."""
 
@@ -91,6 +104,8 @@ class MartSettings(Model):
     """BigQuery's clustering columns."""
     unique_key: Words = ()
     """The columns by which the modes merge and snapshot match rows."""
+    versions: Versions | None = None
+    """For a snapshot whose query dates its versions itself, such as one that dbt began."""
     columns: Columns = Field(default_factory=dict)
     """Descriptions and types. A mart that reads itself finds the columns with a type, and no rows, at first."""
     labels: Labels = Field(default_factory=dict)

@@ -11,7 +11,7 @@ from typing import Any
 
 from martflow.modes.base import Mode
 from martflow.modes.function import FunctionMode
-from martflow.modes.registry import MODES
+from martflow.modes.registry import MODES, mode_for
 from martflow.problems import InvalidFileError, Location, Problem, WarehouseError
 from martflow.project.access_settings import UNRESTRICTED, PolicyTag
 from martflow.project.column_settings import ColumnPath, path_of
@@ -22,6 +22,7 @@ from martflow.project.parallel_parse import on_all_cores
 from martflow.project.settings import Settings
 from martflow.project.settings_files import SQL_FOLDER, SettingsFiles, SettingsFinder, read_settings_files
 from martflow.sql.fields import Field
+from martflow.sql.first_rows import no_rows_of_its_own
 from martflow.sql.functions import Function, FunctionStatement, function_statement
 from martflow.sql.names import TableName, normalized, split_name
 from martflow.sql.plain_query import ViewStatement, view_statement, with_parameters
@@ -70,7 +71,7 @@ class Mart:
 
     @cached_property
     def mode(self) -> Mode:
-        return (FunctionMode if self.function else MODES[self.settings.mode])(
+        return (FunctionMode if self.function else mode_for(self.settings.mode, self.settings))(
             self.settings, reads_itself=self.name in self.reads
         )
 
@@ -102,8 +103,11 @@ class Mart:
         """The one that loading the project has kept, for the first caller alone."""
         return self.trees.pop(self.sql, None)
 
-    def lacks_first_rows(self) -> WarehouseError:
-        return WarehouseError(
+    def first_rows(self) -> str:
+        """What stands for its own table, if there is none yet and no columns are declared."""
+        if (analysed := self.analysed()) and (rows := no_rows_of_its_own(self.sql, analysed, self.name)):
+            return rows
+        raise WarehouseError(
             "the mart reads itself, and has no table yet. Declare what it reads in its .yml, "
             "as in `columns: {day: DATE, total: INT64}`, or create the table by hand.",
             self.reads[self.name],

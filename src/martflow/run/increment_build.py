@@ -199,18 +199,18 @@ class IncrementBuild:
                 if dates[1:]:
                     passed.callback(self.build.warehouse.discard, staged)
                 if pile[1:] and (mode.reads_itself or len(pile) == _MOST_TABLES_COMBINED or each is dates[-1]):
-                    pile = [self._combined(pile, each.run_date, number)]
+                    pile = [self._combined(pile, new, number)]
                     passed.callback(self.build.warehouse.discard, pile[0])
             new = self._new_rows(pile[0], dates[-1].run_date) if dates[1:] else new
             receipts = self._marked({each.run_date: each.receipts[each.run_date] for each in dates}, written, new)
             self._publish(pile[0], new, receipts, mode.statements(new), replaces_history=True)
         return written
 
-    def _combined(self, pile: Sequence[Staged], run_date: date, number: int) -> Staged:
+    def _combined(self, pile: Sequence[Staged], last: NewRows, number: int) -> Staged:
         if not self._mart.mode.is_incremental:
             return pile[-1]
-        query = replace(self._mart, sql=self._mart.mode.combined([each.table for each in pile]), trees={})
-        return self.build.stage(query, run_date, f"all{number}")
+        query = replace(self._mart, sql=self._mart.mode.combined([each.table for each in pile], last), trees={})
+        return self.build.stage(query, last.run_date, f"all{number}")
 
     def _marked(self, receipts: Mapping[date, Receipt], written: Written, new: NewRows) -> dict[date, Receipt]:
         """Merging a date again removes no key. So a date that may have lost some stays listed."""
@@ -333,9 +333,7 @@ class IncrementBuild:
             return quoted(so_far.table)
         if info is None or self.drops_rows:
             columns = mart.settings.column_types or {old.name: old.sql_type() for old in (info.fields if info else ())}
-            if not columns or not mart.settings.parse:
-                raise mart.lacks_first_rows()
-            return no_rows(columns)
+            return no_rows(columns) if columns and mart.settings.parse else mart.first_rows()
         zone = self.build.warehouse.placement.settings.zone
         if (change := self._column_change(None)) is None or not mart.settings.parse:
             return None

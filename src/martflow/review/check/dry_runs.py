@@ -186,9 +186,7 @@ class DryRuns:
         return stand_ins
 
     def _first_rows(self, mart: Mart) -> str:
-        if not mart.settings.column_types:
-            raise mart.lacks_first_rows()
-        return no_rows(mart.settings.column_types)
+        return no_rows(mart.settings.column_types) if mart.settings.column_types else mart.first_rows()
 
     def _skip(self, mart: Mart, reason: str) -> dict[TableName, str] | None:
         self.warnings.append(Problem(Location(mart.path), f"no dry run of this mart or those below it: {reason}."))

@@ -24,9 +24,7 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
         each.name: as_stored(f"{NEW}.{quoted(each.name)}", each, find_field(stored, each.name) or each)
         for each in fields
     }
-    same_values = _same_values(
-        {name: sql for name, sql in values.items() if name not in staged.mart.mode.added_columns}
-    )
+    same_values = _same_values({name: sql for name, sql in values.items() if staged.mart.mode.compares(name)})
 
     def where(statement: Delete | Insert | Update) -> str:
         of_stored_rows = not isinstance(statement, Insert)
@@ -41,7 +39,7 @@ def transaction(staged: Staged, fields: Sequence[Field], increment: Increment, t
         if isinstance(statement, Insert):
             return f"INSERT INTO {table} ({names}) SELECT {', '.join(values.values())} FROM {source} AS {NEW}"
         if isinstance(statement, Update):
-            return f"UPDATE {table} AS {OLD} SET {statement.assignment}"
+            return f"UPDATE {table} AS {OLD} SET {statement.assignment.replace(STAGED, source)}"
         return f"DELETE FROM {table} AS {OLD}"
 
     def merge(statement: Upsert) -> str:

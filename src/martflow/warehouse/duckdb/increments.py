@@ -44,7 +44,7 @@ def apply_increment(
         if kept is None:
             # BigQuery's own widths, so that a later day's larger values fit.
             cursor.execute(f"CREATE TABLE {table} ({column_list(fields)})")
-        compared = (identifier(each.name) for each in fields if each.name not in staged.mart.mode.added_columns)
+        compared = (identifier(each.name) for each in fields if staged.mart.mode.compares(each.name))
         same_values = " AND ".join(f"{NEW}.{name} IS NOT DISTINCT FROM {OLD}.{name}" for name in compared)
         apart = (each.apart() if isinstance(each, Upsert) else [each] for each in increment.statements)
         for statement in chain.from_iterable(apart):
@@ -52,7 +52,8 @@ def apply_increment(
             if isinstance(statement, Insert):
                 cursor.execute(f"INSERT INTO {table} BY NAME SELECT * FROM {source} AS {NEW} WHERE {condition}")
             elif isinstance(statement, Update):
-                cursor.execute(f"UPDATE {table} AS {OLD} SET {_translated(statement.assignment, {})} WHERE {condition}")
+                assignment = _translated(statement.assignment, {"staged": source})
+                cursor.execute(f"UPDATE {table} AS {OLD} SET {assignment} WHERE {condition}")
             else:
                 cursor.execute(f"DELETE FROM {table} AS {OLD} WHERE {condition}")
     database.drop(cursor, Entry(staged.table, "TABLE"))
