@@ -15,7 +15,7 @@ LAYERS = [
     {"reporting"},
     {"alerts"},
     {"orchestration", "review"},
-    {"catalogue"},
+    {"catalogue", "importing"},
     {"cli"},
 ]
 RANK = {package: rank for rank, layer in enumerate(LAYERS) for package in layer}

@@ -14,6 +14,7 @@ from martflow.cli.process import as_a_process
 _COMMANDS = {
     "Writing marts": {
         "init": "Start a project that is ready to deploy: a small shop, or with --empty one mart.",
+        "import": "Write a project from a compiled dbt project, and say what became of each model and test.",
         "run": "Build the marts, each as soon as its own parents are done.",
         "query": "Run a BigQuery SELECT on the target.",
         "graph": "Show which mart reads what, and every mistake in the files.",

@@ -30,7 +30,7 @@ def _spans(partitions: Iterable[date], grain: Grain) -> list[tuple[date, date]]:
 class Partition(Mode):
     name = "partition"
     needs = ("partition_by",)
-    own_settings = ("partition_window", "look_back_days", "look_ahead_days")
+    own_settings = ("partition_window", "partition_batches", "look_back_days", "look_ahead_days")
     is_incremental = True
 
     @property

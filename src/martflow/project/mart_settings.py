@@ -87,6 +87,8 @@ class MartSettings(CsvSettings):
     """A DATE, DATETIME or TIMESTAMP column. Mode partition replaces the rows whose date in it is @run_date."""
     partition_window: tuple[StrictInt, StrictInt] = (0, 0)
     """The days around @run_date that mode partition replaces, such as [-3, 0] for rows that arrive late."""
+    partition_batches: StrictBool = False
+    """The query gives one partition, and is run for each of partition_window, with its date as @run_date."""
     partition_grain: Literal["day", "month", "year"] = "day"
     """What one partition holds. Mode partition replaces that of @run_date, and counts partition_window in these."""
     partition_range: PartitionRange | None = None

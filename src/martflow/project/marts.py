@@ -22,11 +22,14 @@ from martflow.project.parallel_parse import on_all_cores
 from martflow.project.seeds import SEED_SUFFIX, find_seeds, is_seed, placeholder_sql, read_seed
 from martflow.project.settings import Settings
 from martflow.project.settings_files import SQL_FOLDER, SettingsFiles, SettingsFinder, read_settings_files
+from martflow.sql.batches import for_each_period
+from martflow.sql.edits import has_declarations
 from martflow.sql.fields import Field
 from martflow.sql.first_rows import no_rows_of_its_own
 from martflow.sql.functions import Function, FunctionStatement, function_statement
 from martflow.sql.names import TableName, normalized, split_name
 from martflow.sql.plain_query import ViewStatement, view_statement, with_parameters
+from martflow.sql.recursion import is_recursive
 from martflow.sql.references import RUN_DATE, AnalysedSql, UnknownParameterError, analyse
 from martflow.sql.statements import UnparsedSqlError
 from martflow.sql.steadiness import is_steady
@@ -194,6 +197,11 @@ def _read_mart(root: Path, settings: Settings, path: Path, yaml_paths: Sequence[
         return _with_settings(mart.with_problems(*problems, *error.problems), files, None)
     mart = _with_settings(mart.with_problems(*problems), files, statement)
     sql = with_parameters(statement.script if statement else text, settings.date_parameters, mart.settings.parameters)
+    if mart.settings.partition_batches:
+        if has_declarations(sql) or is_recursive(sql):
+            message = "partition_batches repeats the query, which can then have no declarations and no WITH RECURSIVE."
+            return mart.with_problems(Problem(mart.places["partition_batches"], message))
+        sql = for_each_period(sql, *mart.settings.partition_window, mart.settings.partition_grain)
     return _with_reads(replace(mart, sql=sql, function=getattr(statement, "function", None)))
 
 

@@ -36,13 +36,21 @@ def _compared_with_date(analysed: AnalysedSql) -> dict[TableName, frozenset[str]
 
 def clock_filter(analysed: AnalysedSql, path: str, text: str) -> Location | None:
     """The first CURRENT_DATE, or one of its kin, that decides which rows count. `text` is what was analysed."""
-    clocks = [each for statement in analysed.script.statements for each in statement.find_all(*CLOCKS)]
+    offsets = [each.meta_get("start") or 0 for each in deciding_clocks(analysed)]
+    return Location.of_offset(path, text, min(offsets)) if offsets else None
+
+
+def clocks_in(analysed: AnalysedSql) -> list[exp.Expr]:
+    return [each for statement in analysed.script.statements for each in statement.find_all(*CLOCKS)]
+
+
+def deciding_clocks(analysed: AnalysedSql) -> list[exp.Expr]:
+    clocks = clocks_in(analysed)
     try:
         deciding = merged(_tests(analysed, ValueSources(analysed))).clocks if clocks else frozenset()
     except RecursionError:
-        return None
-    offsets = [each.meta_get("start") or 0 for each in clocks if id(each) in deciding]
-    return Location.of_offset(path, text, min(offsets)) if offsets else None
+        return []
+    return [each for each in clocks if id(each) in deciding]
 
 
 def is_labelled(analysed: AnalysedSql, column: str) -> bool:

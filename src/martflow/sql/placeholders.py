@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 _COMMENT = r"(?:--|\#)[^\n]*"
-_NOT_CODE = re.compile(
+NOT_CODE = re.compile(
     rf"""( \'\'\'(?:\\.|[^\\])*?\'\'\' | \"\"\"(?:\\.|[^\\])*?\"\"\"
          | '(?:\\.|[^\\'\n])*+' | "(?:\\.|[^\\"\n])*+" | `(?:\\.|[^\\`\n])*+`
          | {_COMMENT} | /\*.*?\*/ )""",
@@ -15,7 +15,7 @@ PLACEHOLDER = re.compile(r"\{ *(\w+) *\}")
 
 def edit_code(sql: str, edit: Callable[[str], str]) -> str:
     """Applies the edit to each stretch between strings, quoted names and comments."""
-    return "".join(part if index % 2 else edit(part) for index, part in enumerate(_NOT_CODE.split(sql)))
+    return "".join(part if index % 2 else edit(part) for index, part in enumerate(NOT_CODE.split(sql)))
 
 
 def replace_in_code(sql: str, old: str, new: str) -> str:
@@ -23,12 +23,12 @@ def replace_in_code(sql: str, old: str, new: str) -> str:
 
 
 def only_code(sql: str) -> str:
-    return " ".join(_NOT_CODE.split(sql)[::2])
+    return " ".join(NOT_CODE.split(sql)[::2])
 
 
 def quoted_parts(sql: str) -> Iterator[str]:
-    return (part for part in _NOT_CODE.findall(sql) if part[0] in "'\"`")
+    return (part for part in NOT_CODE.findall(sql) if part[0] in "'\"`")
 
 
 def line_comments(sql: str) -> Iterator[str]:
-    return (part for part in _NOT_CODE.findall(sql) if part[0] in "-#")
+    return (part for part in NOT_CODE.findall(sql) if part[0] in "-#")

@@ -45,6 +45,9 @@ class RowRanges:
                 break
         return rows
 
+    def of_result(self, query: exp.Expr, name: str) -> list[Range]:
+        return self._of_result(query, name.lower(), exists=True)
+
     def through_windows(self, select: exp.Expr, term: Term | None, ranges: list[Range]) -> Known:
         """Where a term's column must lie for a row of the result to matter. A window must not mix it with others."""
         is_apart = term and all(any(key.decides(term) for key in keys) for keys in self._partition_keys(select))

@@ -54,6 +54,14 @@ def spans_depend_on_date(analysed: AnalysedSql, wanted: Bounds, schemas: Schemas
     return calendar.missed_the_date
 
 
+def days_of_result(analysed: AnalysedSql, column: str, run_date: date | None = None) -> Span:
+    """The days in which a column of the query's result lies, whatever its tables hold. A TIMESTAMP's are UTC's."""
+    outputs = Outputs(analysed)
+    ranges = RowRanges(TermReader(outputs, Definitions(analysed, outputs)), Calendar(run_date))
+    found = () if analysed.script.first_pipe else ranges.of_result(analysed.script.query, column)
+    return next((each.days for each in found if each.form == Form()), Span())
+
+
 class _Want(NamedTuple):
     """A bound on its way down, which is finer than whole days."""
 
