@@ -33,10 +33,10 @@ class Conversion:
     def marts(self) -> dict[str, Draft]:
         return {key: draft for key, draft in self.drafts.items() if draft.is_written}
 
-    def files(self) -> Files:
+    def files(self, for_trial: bool = False) -> Files:
         self._leave_twins()
         self._leave_readers_of_missing_views()
-        marts, files = self.marts, Files(self.manifest)
+        marts, files = self.marts, Files(self.manifest, for_trial)
         parents = {parent.table for draft in marts.values() for parent in self.manifest.parents_of(draft.node)}
         read = _valid(parents) - {draft.node.table for draft in marts.values()}
         placer = Placer(self.manifest, self.macros, marts, read)

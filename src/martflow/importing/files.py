@@ -29,6 +29,7 @@ class Files:
     """With what each file came from, so that a mistake in it can be traced back."""
 
     manifest: Manifest
+    is_for_trial: bool
     contents: dict[str, bytes] = field(default_factory=dict)
     marts: dict[str, Draft] = field(default_factory=dict)
     rules: dict[str, list[Rule]] = field(default_factory=dict)
@@ -45,7 +46,7 @@ class Files:
                 self._add(path := f"{stem}.sql", f"{review}{draft.sql}\n")
             else:
                 self.contents[path := f"{stem}{SEED_SUFFIX}"] = draft.seed
-            self._add_yaml(f"{stem}.yml", own[stem])
+            self._add_yaml(f"{stem}.yml", _in_brief(own[stem]) if self.is_for_trial else own[stem])
             self.marts |= {path: draft, f"{stem}.yml": draft}
         for folder, settings in defaults.items():
             self._add_yaml(f"{folder / DEFAULTS_STEM}.yml", settings)
@@ -87,3 +88,15 @@ class Files:
 
     def _add(self, path: str, text: str) -> None:
         self.contents[path] = text.encode(errors="replace")
+
+
+def _in_brief(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without what takes `check` longest, and cannot be wrong: prose, and the further copies of a batch."""
+    batches = ("partition_batches", "partition_window") if "partition_batches" in settings else ()
+    brief = {key: value for key, value in settings.items() if key not in ("description", "used_by", *batches)}
+    if columns := brief.get("columns"):
+        brief["columns"] = {
+            name: column | {"description": "x"} if isinstance(column, dict) else column
+            for name, column in columns.items()
+        }
+    return brief

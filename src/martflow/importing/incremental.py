@@ -129,7 +129,7 @@ def _overwrite(draft: Draft, reads_itself: bool) -> None:
     window = given if given.first == given.last else None
     if draft.node.config.partitions:
         window = _listed_days(draft)
-        if window is None or given.overlap(window) != given:
+        if window is None or not window.holds(given):
             window = None
             draft.verdict.doubts.append(
                 "It now replaces the partitions for which the query has rows, in place of those in `partitions`. "

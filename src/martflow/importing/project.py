@@ -27,7 +27,7 @@ def import_dbt(manifest_path: Path, out: Path, location: str) -> tuple[Report, l
         conversion = Conversion(manifest, manifest_path.resolve().parent.parent)
         # Each trial that asks for another has given up some form of a model or a test, so this ends.
         for number in count():
-            files, root = conversion.files(), Path(scratch, "trials", str(number))
+            files, root = conversion.files(for_trial=True), Path(scratch, "trials", str(number))
             _write(frame | files.contents, root)
             trial = Trial(conversion, files, root)
             trial.run()

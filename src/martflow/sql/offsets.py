@@ -20,6 +20,9 @@ class Span(NamedTuple):
     def overlap(self, other: "Span") -> "Span":
         return Span(max(self.first, other.first), min(self.last, other.last))
 
+    def holds(self, other: "Span") -> bool:
+        return self.first <= other.first and other.last <= self.last
+
     def joined(self, other: "Span") -> "Span":
         return Span(min(self.first, other.first), max(self.last, other.last))
 
