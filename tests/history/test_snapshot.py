@@ -166,3 +166,18 @@ def test_another_tools_versions_are_not_taken_back_by_an_earlier_date(site):
     assert "versions from after 2025-03-02" in failure(site.run(march(2)))
     succeeds(site.run(march(6)))
     assert versions(site) == [(1, 5, 5, 6), (1, 6, 6, None)]
+
+
+@on_duckdb
+@pytest.mark.parametrize(
+    ("ends", "versions", "why"),
+    [
+        ("day", "", "and NULL in ended"),
+        ("CAST(NULL AS DATE)", ", compare: [m]", "versions: there is no column m"),
+        ("CAST(NULL AS DATE)", ", ignore: [id, n]", "no column is left to compare"),
+    ],
+)
+def test_versions_that_could_never_be_closed_are_refused(site, ends, versions, why):
+    settings = f"{SNAPSHOT}versions: {{valid_from: day, valid_to: ended{versions}}}"
+    site.load("s", [(march(1), 1, 1)]).marts(m=(f"SELECT *, {ends} AS ended FROM raw.s", settings))
+    assert why in failure(site.run(march(1)))

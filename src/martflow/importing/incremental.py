@@ -48,6 +48,8 @@ def fill(draft: Draft, manifest: Manifest, macros: Macros) -> None:
     if uses_date:
         since = f", which was {node.config.begin[:10]}" if node.config.begin else ""
         draft.verdict.remarks.append(f"With no table yet, backfill it from its first day{since}.")
+    if draft.settings["mode"] == "append" and not own_reads:
+        draft.verdict.remarks.append("Begin with a date that dbt has not run, or it gets that date's rows twice.")
     # martflow would otherwise take in the late rows that dbt misses, and the two could not be compared.
     draft.settings["restate"] = "never"
 

@@ -1,0 +1,2 @@
+{{ config(unique_key='id') }}
+select * from {{ source('raw', 'customers') }} where tier is not null {{ newer('updated_at') }}

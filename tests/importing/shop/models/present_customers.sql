@@ -1,0 +1,1 @@
+select id, tier from {{ ref('by_timestamp') }} where dbt_valid_to is null
