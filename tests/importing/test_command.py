@@ -40,7 +40,9 @@ def test_the_files_are_in_dbts_folders_with_their_comments_and_shared_settings(s
         "-- One row for each event.\nselect\n    id,\n\n    -- The loader's day is in UTC.\n    day,\n\n"
         "    happened_at, kind, n\nfrom `raw.events`\n"
     )
-    assert (root / "sql/incremental/_defaults.yml").read_text() == "tags: [nightly]\nlabels: {team: sales}\n"
+    assert (
+        root / "sql/incremental/_defaults.yml"
+    ).read_text() == "owner: sales\ntags: [nightly]\nlabels: {team: sales}\n"
     assert "no column gone" in report.marts["shop-prod.marts.stg_events"].notes[0]
     project = load_project(root)
     assert project.settings.run_date_offset == 0

@@ -61,9 +61,9 @@ def leave_dbts_tables(site, night):
 def test_five_nights_from_nothing_give_dbts_rows(site):
     for night, sources in nights.sources():
         load(site, sources)
-        if night == nights.NIGHTS[0]:
-            succeeds(site.run(nights.FIRST_DAY, night, select=[f"+{each}" for each in WITH_EARLIER_DAYS]))
         succeeds(site.run(night))
+        if night == nights.NIGHTS[0]:
+            succeeds(site.run(nights.FIRST_DAY, night, select=WITH_EARLIER_DAYS))
         assert_as_in_dbt(site, night)
 
 

@@ -192,8 +192,10 @@ def counterpart_of(test: Node, table: Node, manifest: Manifest) -> Counterpart |
         return None
     if any(given.given.values()):
         return None
-    for expectation in found.expectations if conditions else ():
-        expectation["kwargs"]["row_condition"] = (
-            " AND ".join(f"({each})" for each in conditions) if conditions[1:] else conditions[0]
-        )
+    condition = " AND ".join(f"({each})" for each in conditions) if conditions[1:] else "".join(conditions)
+    for kwargs in (each["kwargs"] for each in found.expectations if condition):
+        if "unexpected_rows_query" in kwargs:
+            kwargs["unexpected_rows_query"] += f" AND ({condition})"
+        else:
+            kwargs["row_condition"] = condition
     return found
