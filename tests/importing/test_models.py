@@ -13,6 +13,7 @@ BATCHES = {"incremental_strategy": "microbatch", "partition_by": BY_DAY}
 SNAPSHOT = {"materialized": "snapshot", "unique_key": "id", "strategy": "timestamp", "updated_at": "updated_at"}
 BY_EVENT = {"source": {"config": {"event_time": "day"}}}
 LATEST = f"(select max(day) from {relation('m')})"
+NEWER = "{% if is_incremental() %} where day > (select max(day) from {{ this }}) "
 
 
 def hook(sql):
@@ -63,6 +64,9 @@ def test_what_would_give_other_rows_is_left(node, why):
         (incremental(f"{ALL} where day = current_date('Asia/Tokyo')"), "both are the same day"),
         (incremental(f"{ALL} where ts > timestamp_sub(current_timestamp(), interval 3 hour)"), "the midnight"),
         (incremental(f"{ALL}, {LATEST} as latest"), "To start from nothing"),
+        (incremental(f"{ALL} where day > {LATEST}", NEWER + "{% else %} where n > 5 {% endif %}"), "had other SQL"),
+        (incremental(f"{ALL} where day > {LATEST} and n > 5", NEWER + "and n > 5 {% endif %}"), "had other SQL"),
+        (incremental(f"{ALL} where day = '2020-01-01'", "{{ var('day') }}"), "neither its table"),
         (incremental(unique_key="id", incremental_predicates=["n > 1"]), "incremental_predicates"),
         (incremental(f"{ALL} {RECENT}", **OVERWRITE, partitions=["current_date()"]), "in place of those in"),
     ],

@@ -1,5 +1,6 @@
 """Tells which branch of is_incremental() dbt compiled. The manifest does not say, so the text has to."""
 
+import re
 from collections import defaultdict
 from enum import Enum, auto
 
@@ -8,6 +9,7 @@ from jinja2 import TemplateError, nodes
 from martflow.importing.macros import Macros
 from martflow.importing.manifest import Node
 from martflow.importing.rendering import parse
+from martflow.sql.placeholders import only_code
 
 
 class Branch(Enum):
@@ -21,10 +23,7 @@ class Branch(Enum):
 def compiled_branch(node: Node, sql: str, macros: Macros) -> Branch:
     if "is_incremental" not in macros.code_of(node):
         return Branch.BOTH
-    texts = _Texts(macros, node)
-    try:
-        texts.walk(parse(node.raw_code), Branch.BOTH)
-    except TemplateError:
+    if (texts := _texts_of(node, macros)) is None:
         return Branch.UNKNOWN
     incremental, first_build = texts.only_in(Branch.INCREMENTAL), texts.only_in(Branch.FIRST_BUILD)
     has_incremental, has_first_build = (
@@ -33,6 +32,27 @@ def compiled_branch(node: Node, sql: str, macros: Macros) -> Branch:
     if has_incremental:
         return Branch.UNKNOWN if has_first_build else Branch.INCREMENTAL
     return Branch.FIRST_BUILD if has_first_build or incremental else Branch.UNKNOWN
+
+
+def differs_only_by(conditions: str, node: Node, macros: Macros) -> bool:
+    """Whether a first build is the same query without these conditions, as far as its words show."""
+    if (texts := _texts_of(node, macros)) is None:
+        return False
+    added, otherwise = (_words(texts.all_in(each)) for each in (Branch.INCREMENTAL, Branch.FIRST_BUILD))
+    return added <= _words(conditions) and not otherwise
+
+
+def _texts_of(node: Node, macros: Macros) -> "_Texts | None":
+    texts = _Texts(macros, node)
+    try:
+        texts.walk(parse(node.raw_code), Branch.BOTH)
+    except TemplateError:
+        return None
+    return texts
+
+
+def _words(sql: str) -> set[str]:
+    return set(re.findall(r"\w+", only_code(sql).lower())) - {"where", "having", "qualify", "and", "true"}
 
 
 def _squeezed(text: str) -> str:
@@ -44,16 +64,20 @@ class _Texts:
 
     def __init__(self, macros: Macros, node: Node) -> None:
         self._macros = macros.behind(node)
-        self._pieces: dict[Branch, set[str]] = defaultdict(set)
+        self._pieces: dict[Branch, list[str]] = defaultdict(list)
         self._visited: set[tuple[str, Branch]] = set()
 
+    def all_in(self, branch: Branch) -> str:
+        return "\n".join(self._pieces[branch])
+
     def only_in(self, branch: Branch) -> list[str]:
-        others = "\n".join(piece for side, pieces in self._pieces.items() if side is not branch for piece in pieces)
-        return [piece for piece in self._pieces[branch] if piece not in others]
+        """Without their spaces."""
+        others = "\n".join(_squeezed(piece) for side in Branch if side is not branch for piece in self._pieces[side])
+        return [piece for piece in map(_squeezed, self._pieces[branch]) if piece not in others]
 
     def walk(self, node: nodes.Node, branch: Branch) -> None:
         if isinstance(node, nodes.TemplateData):
-            self._pieces[branch].add(_squeezed(node.data))
+            self._pieces[branch].append(node.data)
         elif isinstance(node, nodes.If) and branch is Branch.BOTH:
             when_true, when_false = _branches_of(node.test)
             for child in node.body:

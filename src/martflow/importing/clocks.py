@@ -1,4 +1,4 @@
-"""Puts @run_date in place of the clock. The imported project's run date is the day of the run in UTC, as dbt's clock is."""
+"""Puts @run_date in place of the clock. In the imported project, that is the day of the run in UTC."""
 
 import re
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from martflow.importing.manifest import Node
@@ -10,6 +11,9 @@ from martflow.importing.verdicts import LeftError, Verdict
 from martflow.modes.registry import DEFAULT, MODES
 from martflow.problems import InvalidFileError
 from martflow.sql.references import AnalysedSql, analyse
+
+_analyse = lru_cache(4)(analyse)
+"""Several steps ask about the same text, and none changes the tree."""
 
 
 @dataclass
@@ -32,7 +36,7 @@ class Draft:
 
     def analysed(self) -> AnalysedSql:
         try:
-            return analyse(self.sql, self.node.name, self.project)
+            return _analyse(self.sql, self.node.name, self.project)
         except InvalidFileError as error:
             why = error.problems[0].message
             raise LeftError(f"martflow has to edit its query, and cannot read it: {why} Move it by hand.") from None

@@ -13,6 +13,7 @@ from martflow.importing.manifest import Manifest
 from martflow.importing.sql_text import as_comment
 from martflow.importing.unit_tests import Case
 from martflow.importing.yaml_text import yaml_text
+from martflow.project.files import MAX_FILE_BYTES
 from martflow.project.seeds import SEED_SUFFIX
 from martflow.project.settings import Settings
 from martflow.project.settings_files import DEFAULTS_STEM
@@ -35,6 +36,7 @@ class Files:
     rules: dict[str, list[Rule]] = field(default_factory=dict)
     """The rule of each expectation in a file, in order."""
     cases: dict[str, list[Case]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     _names: FileNames = field(default_factory=FileNames)
 
     def add_marts(self, drafts: Iterable[Draft]) -> None:
@@ -51,8 +53,13 @@ class Files:
         for folder, settings in defaults.items():
             self._add_yaml(f"{folder / DEFAULTS_STEM}.yml", settings)
 
-    def add_sources(self, rules: dict[str, Any]) -> None:
+    def add_sources(self, rules: dict[str, dict[str, Any]]) -> None:
         self._add_yaml(SOURCES_PATH, rules)
+        if len(self.contents.get(SOURCES_PATH, b"")) > MAX_FILE_BYTES:
+            self.notes.append(
+                f"Not moved: the descriptions of the sources' columns. {SOURCES_PATH} may have only 1 MB."
+            )
+            self._add_yaml(SOURCES_PATH, {name: _without(rule, "columns") for name, rule in rules.items()})
 
     def add_rules(self, rules: Iterable[Rule]) -> None:
         suites = defaultdict(list)
@@ -90,10 +97,14 @@ class Files:
         self.contents[path] = text.encode(errors="replace")
 
 
+def _without(settings: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
 def _in_brief(settings: dict[str, Any]) -> dict[str, Any]:
     """Without what takes `check` longest, and cannot be wrong: prose, and the further copies of a batch."""
     batches = ("partition_batches", "partition_window") if "partition_batches" in settings else ()
-    brief = {key: value for key, value in settings.items() if key not in ("description", "used_by", *batches)}
+    brief = _without(settings, "description", "used_by", *batches)
     if columns := brief.get("columns"):
         brief["columns"] = {
             name: column | {"description": "x"} if isinstance(column, dict) else column

@@ -1,4 +1,4 @@
-"""Gives each mart a file in the folder that it had in dbt, and moves the settings that a folder shares to its defaults."""
+"""Gives each mart a file in the folder that it had in dbt, and each folder the settings that its marts share."""
 
 import json
 import re

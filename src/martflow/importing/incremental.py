@@ -3,7 +3,7 @@
 import math
 
 from martflow.importing import microbatch
-from martflow.importing.branches import Branch, compiled_branch
+from martflow.importing.branches import Branch, compiled_branch, differs_only_by
 from martflow.importing.clocks import use_run_date
 from martflow.importing.drafts import Draft, columns_named
 from martflow.importing.macros import Macros
@@ -32,7 +32,7 @@ def fill(draft: Draft, manifest: Manifest, macros: Macros) -> None:
     branch = Branch.INCREMENTAL if own_reads else compiled_branch(node, draft.sql, macros)
     _require_incremental(draft, branch)
     if own_reads:
-        _start_from_nothing(draft, own_reads)
+        _start_from_nothing(draft, own_reads, macros)
     use_run_date(draft)
     if strategy == "microbatch":
         microbatch.fill(draft, manifest, macros)
@@ -41,9 +41,10 @@ def fill(draft: Draft, manifest: Manifest, macros: Macros) -> None:
     else:
         _merge_or_append(draft)
     uses_date = RUN_DATE in draft.analysed().parameters
-    if branch is Branch.INCREMENTAL and not (own_reads or uses_date):
+    # A scheduler may give a variable another value each night.
+    if (branch is Branch.INCREMENTAL or macros.variables_of(node)) and not (own_reads or uses_date):
         draft.verdict.doubts.append(
-            "Its filter for new rows follows neither its table nor the date. See that it is meant so."
+            "It follows neither its table nor the date, so each night may give the same rows. See that it is meant so."
         )
     if uses_date:
         since = f", which was {node.config.begin[:10]}" if node.config.begin else ""
@@ -73,7 +74,7 @@ def _own_reads(draft: Draft) -> list[int]:
     return tables + [token.start for token in tokens_of(draft.sql) if token.text.lower() == _MAX_PARTITION]
 
 
-def _start_from_nothing(draft: Draft, offsets: list[int]) -> None:
+def _start_from_nothing(draft: Draft, offsets: list[int], macros: Macros) -> None:
     """A first build in dbt had no such conditions. Here they hold for every row while the table has none."""
     table, by = written(draft.node.table, draft.project), draft.node.config.partition_by
     uses_variable = [draft.sql[at:].lower().startswith(_MAX_PARTITION) for at in offsets]
@@ -86,6 +87,11 @@ def _start_from_nothing(draft: Draft, offsets: list[int]) -> None:
             "it needs `columns` with types, and a query that gives all rows while its table has none."
         )
     else:
+        if not differs_only_by("\n".join(draft.sql[start:end] for start, end in conditions), draft.node, macros):
+            draft.verdict.doubts.append(
+                "It goes on from its existing table as it did, but dbt's first build had other SQL. "
+                "See that it gives the right rows while its table has none, as after --full-refresh."
+            )
         for start, end in reversed(conditions):
             draft.sql = f"{draft.sql[:start]}({draft.sql[start:end]} OR {is_empty}){draft.sql[end:]}"
     if any(uses_variable):

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from martflow.problems import CannotStartError
 from martflow.sql.names import TableName
@@ -70,8 +70,8 @@ class Config(_Part):
     group: str | None = None
     labels: dict[str, Any] = {}
     grants: dict[str, Names] = {}
-    pre_hook: list[Hook] = Field([], alias="pre-hook")
-    post_hook: list[Hook] = Field([], alias="post-hook")
+    pre_hook: list[Hook] = Field([], validation_alias=AliasChoices("pre-hook", "pre_hook"))
+    post_hook: list[Hook] = Field([], validation_alias=AliasChoices("post-hook", "post_hook"))
     sql_header: str = ""
     partition_by: PartitionBy | None = None
     partition_expiration_days: int | None = None

@@ -33,8 +33,9 @@ def import_dbt(manifest_path: Path, out: Path, location: str) -> tuple[Report, l
             trial.run()
             if not trial.needs_another:
                 break
-    contents = frame | conversion.files().contents
-    report = report_of(conversion, trial.untraced)
+    files = conversion.files()
+    report = report_of(conversion, [*files.notes, *(f"`martflow check` reports {each}" for each in trial.untraced)])
+    contents = frame | files.contents
     contents[REPORT_FILE] = report.as_markdown().encode(errors="replace")
     _write(contents, out)
     return report, sorted(contents)

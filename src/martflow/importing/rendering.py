@@ -1,4 +1,4 @@
-"""Renders the Jinja that dbt leaves in a manifest, as in hooks. It runs in Jinja's sandbox, with macros and `this` alone."""
+"""Renders the Jinja that dbt leaves in a manifest, as in hooks: in a sandbox, with macros and `this` alone."""
 
 import re
 from collections.abc import Callable

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from martflow.importing import sources
 from martflow.importing.conversion import Conversion
 from martflow.importing.verdicts import Status, Verdict
-from martflow.problems import Problem, counted, listed
+from martflow.problems import counted, listed
 from martflow.reporting import markdown
 
 REPORT_FILE = "import-report.md"
@@ -63,13 +63,13 @@ class Report:
         return "\n\n".join(parts) + "\n"
 
 
-def report_of(conversion: Conversion, untraced: Sequence[Problem]) -> Report:
+def report_of(conversion: Conversion, more_notes: Sequence[str]) -> Report:
     marts: dict[str, Verdict] = {}
     for key, draft in sorted(conversion.drafts.items(), key=lambda each: (each[1].node.table, not each[1].is_written)):
         marts[key if str(draft.node.table) in marts else str(draft.node.table)] = draft.verdict
     tests = {key: each.verdict for key, each in conversion.rules.items()}
     tests |= {key: each.verdict for key, each in conversion.cases.items()}
-    notes = [*_on_the_rest(conversion), *(f"`martflow check` reports {problem}" for problem in untraced)]
+    notes = [*_on_the_rest(conversion), *more_notes]
     return Report(conversion.manifest.project, marts, tests, _frozen(conversion), notes)
 
 
@@ -83,10 +83,10 @@ def _frozen(conversion: Conversion) -> dict[str, int]:
 
 
 def _on_the_rest(conversion: Conversion) -> Iterator[str]:
-    manifest, marts = conversion.manifest, conversion.marts
+    manifest, marts, read = conversion.manifest, conversion.marts, conversion.sources or set()
     if any(draft.settings.get("restate") for draft in marts.values()):
         yield "Incremental marts have `restate: never`, so that they miss the late rows that dbt misses."
-    yield from sources.remarks(conversion.sources or (), manifest)
+    yield from sources.remarks(read, manifest)
     for label, why in sorted(conversion.unfit_sources.items()):
         yield f"The rules of the source {label} did not move: {why}"
     for _, exposure in sorted(manifest.exposures.items()):
@@ -94,6 +94,9 @@ def _on_the_rest(conversion: Conversion) -> Iterator[str]:
             yield f"The exposure {exposure.name} also reads {listed(others)}. Only a mart has `used_by`."
     unmoved = {
         "on-run-start and on-run-end hooks": [each.name for each in manifest.of_type("operation")],
+        "sources that nothing reads": sorted(
+            manifest.label(each) for each in manifest.sources.values() if each.table not in read
+        ),
         "analyses": [each.name for each in manifest.of_type("analysis")],
         "functions, which the marts go on calling": sorted(manifest.functions),
         "metrics and semantic models": sorted([*manifest.metrics, *manifest.semantic_models, *manifest.saved_queries]),

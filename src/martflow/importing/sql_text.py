@@ -94,7 +94,7 @@ def _without_ephemerals(sql: str) -> str:
             if depth == 0:
                 break
         if last + 1 < len(tokens) and tokens[last + 1].token_type == TokenType.COMMA:
-            sql = sql[: tokens[first].start] + sql[tokens[last + 1].end + 1 :].lstrip(" ")
+            sql = f"{sql[: tokens[first].start].rstrip(' ')} {sql[tokens[last + 1].end + 1 :].lstrip(' ')}"
         else:
             sql = sql[: tokens[first - 1].start] + sql[tokens[last].end + 1 :]
 

@@ -37,7 +37,7 @@ class Trial:
                 self._blame_mart(self._files.marts[path], problem)
             elif path in self._files.rules:
                 self._blame_tests(problem)
-            elif path == SOURCES_PATH:
+            elif path == SOURCES_PATH and problem.message.startswith("ready"):
                 self._blame_source(problem)
             else:
                 self.untraced.append(problem)

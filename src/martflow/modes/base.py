@@ -187,7 +187,7 @@ class Mode:
 
     @property
     def dated_by(self) -> str:
-        """The column that holds the date which wrote a row. For a reader by that column, receipts stand for the rows."""
+        """The column that holds the date which wrote a row. For a reader by it, receipts stand for the rows."""
         return ""
 
     def compares(self, column: str) -> bool:
