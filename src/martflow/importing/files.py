@@ -102,12 +102,10 @@ def _without(settings: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _in_brief(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without what takes `check` longest, and cannot be wrong: prose, and the further copies of a batch."""
+    """Without what takes `check` longest, and needs no trial: descriptions, and the further copies of a batch."""
     batches = ("partition_batches", "partition_window") if "partition_batches" in settings else ()
-    brief = _without(settings, "description", "used_by", *batches)
-    if columns := brief.get("columns"):
-        brief["columns"] = {
-            name: column | {"description": "x"} if isinstance(column, dict) else column
-            for name, column in columns.items()
-        }
-    return brief
+    given = {
+        name: each if isinstance(each, str) else each.get("type") for name, each in settings.get("columns", {}).items()
+    }
+    types = {name: kind for name, kind in given.items() if kind}
+    return _without(settings, "description", "used_by", "columns", *batches) | ({"columns": types} if types else {})

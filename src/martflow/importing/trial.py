@@ -11,8 +11,10 @@ from martflow.project.models import KeyPath
 from martflow.project.project import Project, load_project
 from martflow.project.settings import LOCAL_TARGET
 from martflow.project.yaml_file import read_yaml
+from martflow.review.check.descriptions import missing_part
 from martflow.review.check.run import check_locally
 from martflow.review.unit_tests.run import run_unit_tests
+from martflow.sql.types import UNKNOWN, Type
 
 _UNPARSED = "set `parse: false`"
 
@@ -29,7 +31,8 @@ class Trial:
     def run(self) -> None:
         project = load_project(self._root, keep_trees=True)
         self._conversion.sources = {source.name for source in project.sources.values()}
-        for problem in check_locally(project, LOCAL_TARGET).errors:
+        checked = check_locally(project, LOCAL_TARGET)
+        for problem in checked.errors:
             path = problem.location.path
             if problem.message.startswith("no table "):
                 continue  # The next files name it as a source.
@@ -41,12 +44,14 @@ class Trial:
                 self._blame_source(problem)
             else:
                 self.untraced.append(problem)
-        if self._files.cases and not self.needs_another:
+        if self.needs_another:
+            return
+        for draft in self._conversion.marts.values():
+            _drop_stale_descriptions(draft, checked.shapes.get(str(draft.node.table), UNKNOWN))
+        if self._files.cases:
             self._try_unit_tests(project)
 
     def _blame_mart(self, draft: Draft, problem: Problem) -> None:
-        if problem.message.startswith("columns: no ") and self._drop_description(draft, problem):
-            return
         self.needs_another = True
         if _UNPARSED in problem.message and not draft.is_incremental:
             manifest = self._conversion.manifest
@@ -56,17 +61,6 @@ class Trial:
             )
         elif draft.is_written:
             draft.verdict.why_left = f"`check` refuses it: {problem.message}"
-
-    def _drop_description(self, draft: Draft, problem: Problem) -> bool:
-        """dbt lets a project describe a column that is gone."""
-        names = list(read_yaml(self._root, problem.location.path).data["columns"])
-        for index in self._culprits(problem, [["columns", name] for name in names])[:1]:
-            column = draft.settings["columns"].pop(names[index], {})
-            notes = draft.verdict.doubts if "policy_tag" in column else draft.verdict.remarks
-            notes.append(f"It has no column {names[index]}, so what dbt said of that did not move.")
-            draft.settings = {key: value for key, value in draft.settings.items() if value != {}}
-            return True
-        return False
 
     def _blame_tests(self, problem: Problem) -> None:
         rules = self._files.rules[problem.location.path]
@@ -109,3 +103,13 @@ class Trial:
                 self._conversion.case_doubts[case.key] = (
                     f"It does not pass here: {problem.message} Try `martflow test` again after `martflow pull`."
                 )
+
+
+def _drop_stale_descriptions(draft: Draft, shape: Type) -> None:
+    """dbt lets a project describe a column that is gone."""
+    columns = draft.settings.get("columns", {})
+    for name in [name for name in columns if missing_part(shape, name, "")]:
+        notes = draft.verdict.doubts if "policy_tag" in columns.pop(name) else draft.verdict.remarks
+        notes.append(f"It has no column {name}, so what dbt said of that did not move.")
+    if not columns:
+        draft.settings.pop("columns", None)

@@ -21,7 +21,9 @@ def problems(project: Project, flow: Flow) -> Iterator[Problem]:
             if column.description and function and not function.gives_table:
                 faults[_place(project, node, name)].append(f"{project.label(node)} is a function, with no columns.")
             elif column.description or column.policy_tag:
-                faults[_place(project, node, name)].append(_fault(flow.shape_of(table), name, project.label(node)))
+                faults[_place(project, node, name)].append(
+                    missing_part(flow.shape_of(table), name, project.label(node))
+                )
     for (path, keys), found in faults.items():
         if all(found):
             location = Location(path)
@@ -39,7 +41,7 @@ def _place(project: Project, node: str, name: str) -> tuple[str, tuple[str, ...]
     return entry.location.path, (entry.key, "columns", name)
 
 
-def _fault(shape: Type, name: str, label: str) -> str | None:
+def missing_part(shape: Type, name: str, label: str) -> str | None:
     for depth, part in enumerate(path_of(name)):
         owner = shape.element if shape.name == "ARRAY" else shape
         if (member := owner.member(part)) is None or owner.name == "JSON":

@@ -21,6 +21,7 @@ from martflow.review.flow import Flow, validation_queries
 from martflow.review.sources import LocalSources
 from martflow.run.stored import Stored
 from martflow.sql.fields import known_fields
+from martflow.sql.types import Type
 from martflow.validation.run import with_expectations_checked
 from martflow.warehouse.connect import open_warehouse
 from martflow.warehouse.duckdb.database import built_tables, database_of
@@ -36,6 +37,8 @@ class Checked:
     policy_tags: Mapping[str, Mapping[str, Mapping[str, object]]] = field(default_factory=dict)
     by_day: Mapping[str, str] = field(default_factory=dict)
     """For each partitioned `table` mart: why it is built whole. Empty if it builds only its changed days."""
+    shapes: Mapping[str, Type] = field(default_factory=dict)
+    """On the local target: the columns of each mart."""
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -86,7 +89,7 @@ def check_locally(project: Project, target: str, base: str | None = None) -> Che
             earlier += used_by.in_the_warehouse(warehouse, tables)
     risks += used_by.warnings(project, flow, earlier)
     checked = _with_the_rest(project, errors, [*unknown, *risks, *alike, *advice.warnings(project)])
-    return replace(checked, by_day=by_day)
+    return replace(checked, by_day=by_day, shapes=flow.shapes)
 
 
 def check_on_bigquery(
