@@ -2,13 +2,14 @@
 
 import json
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
 from martflow.warehouse.duckdb.database import Entry
 from martflow.warehouse.duckdb.syntax import qualified
 from martflow.warehouse.stop import Stop
-from tests.helpers import on_both
+from tests.helpers import on_both, on_duckdb
 from tests.history.steps import succeeds
 from tests.importing import nights
 
@@ -42,7 +43,7 @@ def leave_dbts_tables(site, night):
     bench, marts = site.bench, site.folder.load().marts
     for table, rows in DBT[str(night)].items():
         mart, select = marts[site.prefix + table], nights.select(DBT["columns"][table], rows)
-        if not mart.mode.is_incremental:
+        if not mart.mode.stores_rows:
             continue
         if bench.kind == "bigquery":
             column = "DATE_TRUNC(day, MONTH)" if mart.settings.partition_grain == "month" else "day"
@@ -77,3 +78,18 @@ def test_it_takes_over_dbts_tables_after_the_third_night(site):
     assert {each.state for each in site.status().values()} == {"current"}
     versions = site.rows("SELECT dbt_scd_id FROM marts.by_all_columns")
     assert {row[-4] for row in DBT[str(nights.NIGHTS[2])]["by_all_columns"]} < {each for (each,) in versions}
+
+
+@on_duckdb
+def test_a_sandbox_that_runs_dbts_last_night_again_shows_no_difference(site):
+    with (site.folder.root / "pyproject.toml").open("a") as settings:
+        settings.write('\n[tool.martflow.targets.dev]\nwrite_to = "dev_{dataset}"\n')
+    night, sources = list(nights.sources())[-1]
+    leave_dbts_tables(site, night)
+    load(site, sources)
+    succeeds(site.run(night, target="dev"))
+    with mock.patch("martflow.cli.diff.connect", site.connect):
+        found = site.folder.cli("diff", "--target", "dev", "--json").json["marts"]
+    differing = {node.removeprefix(site.prefix) for node, each in found.items() if each["verdict"] not in ("the same", "uncertain")}
+    # The views are new here, and the manual says why an append gets the night's rows twice.
+    assert differing == {"stg_events", "sales", "append_by_clock"}

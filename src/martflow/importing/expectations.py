@@ -35,7 +35,7 @@ class _Arguments:
         return default if value is None else value
 
     def column(self, name: str = "column_name") -> str:
-        return _required(column_named(self.take(name)))
+        return str(_required(column_named(self.take(name))))
 
     def columns(self, name: str) -> list[str]:
         self.take("quote_columns")

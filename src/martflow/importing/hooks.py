@@ -41,7 +41,7 @@ def access_of(node: Node, macros: Macros) -> dict[str, Any]:
 
 
 def _statements(node: Node, macros: Macros) -> list[str]:
-    statements = []
+    statements: list[str] = []
     for hook in (*node.config.pre_hook, *node.config.post_hook):
         try:
             script = render(hook.sql, node, macros)

@@ -70,8 +70,8 @@ class Config(_Part):
     group: str | None = None
     labels: dict[str, Any] = {}
     grants: dict[str, Names] = {}
-    pre_hook: list[Hook] = Field([], validation_alias=AliasChoices("pre-hook", "pre_hook"))
-    post_hook: list[Hook] = Field([], validation_alias=AliasChoices("post-hook", "post_hook"))
+    pre_hook: list[Hook] = Field(default=[], validation_alias=AliasChoices("pre-hook", "pre_hook"))
+    post_hook: list[Hook] = Field(default=[], validation_alias=AliasChoices("post-hook", "post_hook"))
     sql_header: str = ""
     partition_by: PartitionBy | None = None
     partition_expiration_days: int | None = None

@@ -45,7 +45,11 @@ def _rule(node: Node, manifest: Manifest) -> dict[str, Any]:
     columns = {
         name: {"description": each["description"]} for name, each in columns_of(node).items() if "description" in each
     }
-    rule = {"description": node.description.strip(), "owner": owner_of(node, manifest), "columns": columns}
+    rule: dict[str, Any] = {
+        "description": node.description.strip(),
+        "owner": owner_of(node, manifest),
+        "columns": columns,
+    }
     if (age := _age(node)) is None or not node.loaded_at_field:
         return rule
     # In whole days, rounded up, so that what dbt took for fresh is always ready.

@@ -74,7 +74,7 @@ class Trial:
         self.needs_another = True
 
     def _blame_source(self, problem: Problem) -> None:
-        keys = list(read_yaml(self._root, SOURCES_PATH).data)
+        keys = list(read_yaml(self._root, SOURCES_PATH).as_text([]))
         for index in self._culprits(problem, [[key] for key in keys]):
             self._conversion.unfit_sources[keys[index]] = problem.message
 
