@@ -3,7 +3,7 @@
 import random
 
 from tests.helpers import on_both_in_ci, on_duckdb
-from tests.history.steps import failure, killed_at, moments, succeeds
+from tests.history.steps import errors_of_check, failure, killed_at, moments, succeeds
 from tests.model.stories import POSITIVE, TODAY, backfill, built, guard, listed, load, nights, numbers
 from tests.planning.stored import march
 
@@ -73,3 +73,13 @@ def test_a_replay_drops_no_column_either(site):
     load(site.marts(m=(TODAY.replace("*", "day, id"), APPEND)), {1: [1, 2], 2: 2})
     assert "the column n is gone" in failure(site.run(march(2)))
     assert numbers(site, "m") == [1]
+
+
+@on_both_in_ci
+def test_one_that_reads_itself_only_in_a_filter_needs_no_declared_columns(site):
+    newer = "id > (SELECT IFNULL(MAX(id), 0) FROM marts.m) -- The new ones."
+    site.marts(m=(f"SELECT id, day FROM raw.s WHERE n BETWEEN 1 AND 2 AND {newer}\n;", "mode: append"))
+    site.load("s", [(march(1), 1, 1), (march(1), 2, 3)])
+    assert errors_of_check(site) == ""
+    succeeds(site.run(march(1)))
+    assert site.rows("SELECT * FROM marts.m") == [(1, march(1))]

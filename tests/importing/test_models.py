@@ -216,3 +216,18 @@ def test_strings_stay_as_they_are():
 def test_freshness_becomes_readiness(source, rule):
     files = converted(model(), source={"loaded_at_field": "ts"} | source)[1]
     assert parse_yaml(files["sql/_sources.yml"], "").data == {"raw.events": rule}
+
+
+def test_a_seed_keeps_the_types_that_dbt_gave_it_and_its_spaces(tmp_path):
+    (tmp_path / "seeds").mkdir()
+    rows = "code;rate;day;at;flag;none;zip;name\r\n007;1.200;2025-03-01;2025-03-01 10:00:00;True;;007; a\r\n"
+    (tmp_path / "seeds/m.csv").write_bytes(rows.encode("utf-8-sig"))
+    found = draft(model(materialized="seed", delimiter=";", column_types={"ZIP": "text"}), folder=tmp_path)
+    types = ["INT64", "FLOAT64", "DATE", "DATETIME", "BOOL", "INT64", "STRING", "STRING"]
+    assert list(found.settings["columns"].values()) == types
+    assert found.seed.decode() == rows.replace("; a", ';" a"')
+
+
+@pytest.mark.parametrize("sql", ["", "-- Nothing yet.", "{% if false %} delete {% endif %};"])
+def test_a_hook_that_does_nothing_holds_no_model_back(sql):
+    assert draft(model(**hook(sql))).verdict.status == "moved"

@@ -90,6 +90,10 @@ def test_a_sandbox_that_runs_dbts_last_night_again_shows_no_difference(site):
     succeeds(site.run(night, target="dev"))
     with mock.patch("martflow.cli.diff.connect", site.connect):
         found = site.folder.cli("diff", "--target", "dev", "--json").json["marts"]
-    differing = {node.removeprefix(site.prefix) for node, each in found.items() if each["verdict"] not in ("the same", "uncertain")}
+    differing = {
+        node.removeprefix(site.prefix)
+        for node, each in found.items()
+        if each["verdict"] not in ("the same", "uncertain")
+    }
     # The views are new here, and the manual says why an append gets the night's rows twice.
     assert differing == {"stg_events", "sales", "append_by_clock"}
