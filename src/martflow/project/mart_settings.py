@@ -49,6 +49,19 @@ class PartitionRange(Model):
         return self
 
 
+class Versions(Model):
+    valid_from: str
+    """The column in which the query gives the time at which a row's version starts."""
+    valid_to: str
+    """The column for its end, which the query gives as NULL."""
+    compare: Words = ()
+    """The columns whose change opens a version. By default all but those two."""
+    ignore: Words = ()
+    """The columns whose change opens none."""
+    keep_missing: StrictBool = False
+    """A key that the query no longer gives stays open."""
+
+
 class MartSettings(CsvSettings):
     """Settings of one mart. Every key is optional."""
 
@@ -74,6 +87,8 @@ class MartSettings(CsvSettings):
     """A DATE, DATETIME or TIMESTAMP column. Mode partition replaces the rows whose date in it is @run_date."""
     partition_window: tuple[StrictInt, StrictInt] = (0, 0)
     """The days around @run_date that mode partition replaces, such as [-3, 0] for rows that arrive late."""
+    partition_batches: StrictBool = False
+    """The query gives one partition, and is run for each of partition_window, with its date as @run_date."""
     partition_grain: Literal["day", "month", "year"] = "day"
     """What one partition holds. Mode partition replaces that of @run_date, and counts partition_window in these."""
     partition_range: PartitionRange | None = None
@@ -92,6 +107,8 @@ class MartSettings(CsvSettings):
     """BigQuery's clustering columns."""
     unique_key: Words = ()
     """The columns by which the modes merge and snapshot match rows."""
+    versions: Versions | None = None
+    """For a snapshot whose query dates its versions itself, such as one that dbt began."""
     columns: Columns = Field(default_factory=dict)
     """Descriptions and types. A type is that of a seed's column, or what a mart that reads itself finds at first."""
     labels: Labels = Field(default_factory=dict)

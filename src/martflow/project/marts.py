@@ -11,7 +11,7 @@ from typing import Any
 
 from martflow.modes.base import Mode
 from martflow.modes.function import FunctionMode
-from martflow.modes.registry import MODES
+from martflow.modes.registry import MODES, mode_for
 from martflow.problems import InvalidFileError, Location, Problem, WarehouseError
 from martflow.project.access_settings import UNRESTRICTED, PolicyTag
 from martflow.project.column_settings import ColumnPath, path_of
@@ -22,10 +22,14 @@ from martflow.project.parallel_parse import on_all_cores
 from martflow.project.seeds import SEED_SUFFIX, find_seeds, is_seed, placeholder_sql, read_seed
 from martflow.project.settings import Settings
 from martflow.project.settings_files import SQL_FOLDER, SettingsFiles, SettingsFinder, read_settings_files
+from martflow.sql.batches import for_each_period
+from martflow.sql.edits import has_declarations
 from martflow.sql.fields import Field
+from martflow.sql.first_rows import no_rows_of_its_own
 from martflow.sql.functions import Function, FunctionStatement, function_statement
 from martflow.sql.names import TableName, normalized, split_name
 from martflow.sql.plain_query import ViewStatement, view_statement, with_parameters
+from martflow.sql.recursion import is_recursive
 from martflow.sql.references import RUN_DATE, AnalysedSql, UnknownParameterError, analyse
 from martflow.sql.statements import UnparsedSqlError
 from martflow.sql.steadiness import is_steady
@@ -73,7 +77,7 @@ class Mart:
 
     @cached_property
     def mode(self) -> Mode:
-        return (FunctionMode if self.function else MODES[self.settings.mode])(
+        return (FunctionMode if self.function else mode_for(self.settings.mode, self.settings))(
             self.settings, reads_itself=self.name in self.reads
         )
 
@@ -105,8 +109,11 @@ class Mart:
         """The one that loading the project has kept, for the first caller alone."""
         return self.trees.pop(self.sql, None)
 
-    def lacks_first_rows(self) -> WarehouseError:
-        return WarehouseError(
+    def first_rows(self) -> str:
+        """What stands for its own table, if there is none yet and no columns are declared."""
+        if (analysed := self.analysed()) and (rows := no_rows_of_its_own(self.sql, analysed, self.name)):
+            return rows
+        raise WarehouseError(
             "the mart reads itself, and has no table yet. Declare what it reads in its .yml, "
             "as in `columns: {day: DATE, total: INT64}`, or create the table by hand.",
             self.reads[self.name],
@@ -190,6 +197,11 @@ def _read_mart(root: Path, settings: Settings, path: Path, yaml_paths: Sequence[
         return _with_settings(mart.with_problems(*problems, *error.problems), files, None)
     mart = _with_settings(mart.with_problems(*problems), files, statement)
     sql = with_parameters(statement.script if statement else text, settings.date_parameters, mart.settings.parameters)
+    if mart.settings.partition_batches:
+        if has_declarations(sql) or is_recursive(sql):
+            message = "partition_batches repeats the query, which can then have no declarations and no WITH RECURSIVE."
+            return mart.with_problems(Problem(mart.places["partition_batches"], message))
+        sql = for_each_period(sql, *mart.settings.partition_window, mart.settings.partition_grain)
     return _with_reads(replace(mart, sql=sql, function=getattr(statement, "function", None)))
 
 
