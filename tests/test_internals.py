@@ -1,4 +1,4 @@
-"""The private names of dependencies that docs/architecture.md lists. sqlglot's are in project/."""
+"""The private names of dependencies that martflow uses. sqlglot's are in project/."""
 
 import re
 
@@ -14,19 +14,27 @@ from martflow.warehouse.bigquery.jobs import was_filtered
 from tests.helpers import REPOSITORY
 from tests.loopback import Loopback
 
+PRIVATE_NAMES = {
+    "_write_sqlite_events": "Prefect's server: replaced, so that the local server writes its events in bulk",
+    "_write_postgres_events": "Prefect's server: what replaces it. Without either, the server is only slower.",
+    "_internal": "Prefect's loggers: keeps their errors about an outage off the terminal",
+    "_http": "the BigQuery client: keeps a connection for each slot",
+    "_connection": "the BigQuery client: lists row policies, reads a ledger, waits for a job and stamps a function",
+    "_properties": "a BigQuery job: tells whether row policies filtered it",
+}
+
 
 def client_of(url):
     return make_client("shop-prod", "shop-prod", Target(warehouse="bigquery", endpoint=url), AnonymousCredentials(), 77)
 
 
-def test_the_manual_lists_every_private_name_of_a_dependency():
+def test_every_private_name_of_a_dependency_is_listed():
     source = "".join(file.read_text("utf-8") for file in (REPOSITORY / "src").rglob("*.py"))
     own = set(re.findall(r"(?:def |self\.)(_\w+)(?:\(| =|:)", source)) - {"_connection", "_http"}
     standard = {"_replace", "_asdict", "_make", "_exit"}
     used = set(re.findall(r"(?<!self)(?<!cls)\.(_[a-z]\w*[a-z])\b", source)) - own - standard
-    listed = set(re.findall(r"`(_\w+)`", (REPOSITORY / "docs/architecture.md").read_text("utf-8")))
     assert "_http" in used
-    assert used <= listed
+    assert used <= PRIVATE_NAMES.keys()
 
 
 def test_the_bigquery_client_keeps_as_many_connections_as_there_are_slots():

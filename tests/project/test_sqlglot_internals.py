@@ -1,4 +1,16 @@
-"""What martflow relies on in sqlglot beyond its public interface. Start here when a new version breaks something."""
+"""What martflow relies on in sqlglot beyond its public interface. Start here when a new version breaks something.
+
+_retreat, _index: bound the parser's backtracking
+_parse_function_call, _curr, _tokens: let a temporary function take a built-in's name, and keep `CAST … FORMAT`
+_parse_table_parts: keep the place where a table's name starts
+_parse_table, _match_pair, _match, _parse_id_var, UNNEST_OFFSET_ALIAS_TOKENS: read `WITH OFFSET` after an array path
+SUPPORTS_IMPLICIT_UNNEST: turn off its guess at array paths, which loses real tables
+FUNCTION_PARSERS, FUNCTIONS: read `JSON_OBJECT(key, value)` as two columns
+to_json_path: keep a JSON path as it was written
+ARRAY_CONSTRUCTORS: read `list[0]` as a subscript
+quoted_table, quoted_column: tell a dotted name in one pair of backticks from a path
+EXPRESSION_METADATA: find the type that a function returns
+"""
 
 import re
 
@@ -74,11 +86,11 @@ def test_expression_metadata_gives_the_type_of_a_function():
     assert traced("SELECT COS(n) AS c FROM d.t").shape.parts == (FLOAT64,)
 
 
-def test_the_manual_lists_every_private_name_of_the_parser():
+def test_every_private_name_of_the_parser_is_listed():
     source = (REPOSITORY / "src/martflow/sql/statements.py").read_text()
     used = set(re.findall(r"(?:self|super\(\))\.(_\w+)", source))
     assert "_retreat" in used
-    assert used <= set(re.findall(r"`(\w+)`", (REPOSITORY / "docs/architecture.md").read_text()))
+    assert used <= set(re.findall(r"\w+", __doc__))
 
 
 def test_the_compiled_build_is_refused_with_the_remedy(folder, monkeypatch):

@@ -105,16 +105,16 @@ def test_what_cannot_be_made_equal_is_refused_by_name(answer, sql, expected):
         answer(sql)
 
 
-def test_the_manual_lists_what_each_module_of_rules_does():
+def test_the_manual_lists_each_module_of_rules_that_refuses_something():
     modules = {module.name for module in pkgutil.iter_modules(rewrites.__path__)} - {"registry"}
     manual = (REPOSITORY / "docs/local-sql.md").read_text()
-    rows = re.findall(r"^\|.*\| (same|refused) \| `(\w+)` \|$", manual, re.MULTILINE)
-    tested = {("same" if outcome == "fails" else outcome, kind) for kind in KINDS for outcome in KINDS[kind]}
+    topics = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)))
+    tested = {kind for kind in KINDS if "refused" in KINDS[kind]}
     assert set(KINDS) == modules
-    assert set(rows) == tested
+    assert set(topics) == tested
     for kind in modules:
         source = (REPOSITORY / f"src/martflow/warehouse/duckdb/rewrites/{kind}.py").read_text()
-        assert "w.refus" not in source or ("refused", kind) in tested
+        assert "w.refus" not in source or kind in tested
 
 
 class RecordingCatalog:

@@ -1,4 +1,9 @@
-"""A target with `write_to`: where its tables go, and that none of them is production's."""
+"""A target with `write_to`: where its tables go, and that none of them is production's.
+
+A sandbox lies over production: a mart is read from it only while it holds that mart. `warehouse/sandbox.py` finds those
+marts, and `placement.py` replaces their names in SQL. `run/sandbox_tables.py` makes the clones and views that a step
+needs. `record/sandbox.py` joins the two records, so that planning and `status` need not know of sandboxes.
+"""
 
 import getpass
 import hashlib

@@ -1,6 +1,6 @@
 """Rules that make DuckDB give BigQuery's answer, or say that it cannot. One module to a kind of difference.
 
-Each module has its rows in docs/local-sql.md, and its cases in tests/cases/rewrites/.
+Each module has its cases in tests/cases/rewrites/. docs/local-sql.md sums up what they refuse.
 """
 
 from martflow.warehouse.duckdb.rewrites import (  # noqa: F401
