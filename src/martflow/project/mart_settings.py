@@ -1,4 +1,4 @@
-"""The optional .yml beside a mart's SQL."""
+"""The optional .yml beside a mart's SQL or CSV."""
 
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -10,7 +10,9 @@ from martflow.modes.registry import DEFAULT, MODES
 from martflow.project.access_settings import Grants, Labels, RowPolicies
 from martflow.project.calendar import Deadline, RunOnSetting
 from martflow.project.column_settings import Columns, types_in
+from martflow.project.csv_settings import CsvSettings
 from martflow.project.models import Bytes, Model, Timeout, Words
+from martflow.project.outside_readers import UsedBy
 from martflow.project.settings import Dataset, ParameterName, ProjectId
 from martflow.sql.references import RUN_DATE
 from martflow.sql.values import literal_of
@@ -47,7 +49,20 @@ class PartitionRange(Model):
         return self
 
 
-class MartSettings(Model):
+class Versions(Model):
+    valid_from: str
+    """The column in which the query gives the time at which a row's version starts."""
+    valid_to: str
+    """The column for its end, which the query gives as NULL."""
+    compare: Words = ()
+    """The columns whose change opens a version. By default all but those two."""
+    ignore: Words = ()
+    """The columns whose change opens none."""
+    keep_missing: StrictBool = False
+    """A key that the query no longer gives stays open."""
+
+
+class MartSettings(CsvSettings):
     """Settings of one mart. Every key is optional."""
 
     description: str | None = None
@@ -56,6 +71,8 @@ class MartSettings(Model):
     """Who to ask when it fails. Shown beside its failures."""
     tags: Words = ()
     """Labels for the selector tag:NAME."""
+    used_by: UsedBy = ()
+    """Dashboards and other readers outside the project, each with a name, and perhaps a url and an owner."""
     project: ProjectId | None = None
     """The Google project that it is built in. Two-part names in its SQL still mean the default project."""
     dataset: Dataset | None = None
@@ -70,6 +87,8 @@ class MartSettings(Model):
     """A DATE, DATETIME or TIMESTAMP column. Mode partition replaces the rows whose date in it is @run_date."""
     partition_window: tuple[StrictInt, StrictInt] = (0, 0)
     """The days around @run_date that mode partition replaces, such as [-3, 0] for rows that arrive late."""
+    partition_batches: StrictBool = False
+    """The query gives one partition, and is run for each of partition_window, with its date as @run_date."""
     partition_grain: Literal["day", "month", "year"] = "day"
     """What one partition holds. Mode partition replaces that of @run_date, and counts partition_window in these."""
     partition_range: PartitionRange | None = None
@@ -88,8 +107,10 @@ class MartSettings(Model):
     """BigQuery's clustering columns."""
     unique_key: Words = ()
     """The columns by which the modes merge and snapshot match rows."""
+    versions: Versions | None = None
+    """For a snapshot whose query dates its versions itself, such as one that dbt began."""
     columns: Columns = Field(default_factory=dict)
-    """Descriptions and types. A mart that reads itself finds the columns with a type, and no rows, at first."""
+    """Descriptions and types. A type is that of a seed's column, or what a mart that reads itself finds at first."""
     labels: Labels = Field(default_factory=dict)
     """BigQuery's labels on its table or view."""
     grants: Grants = Field(default_factory=dict)

@@ -11,19 +11,25 @@ from typing import Any
 
 from martflow.modes.base import Mode
 from martflow.modes.function import FunctionMode
-from martflow.modes.registry import MODES
+from martflow.modes.registry import MODES, mode_for
 from martflow.problems import InvalidFileError, Location, Problem, WarehouseError
 from martflow.project.access_settings import UNRESTRICTED, PolicyTag
 from martflow.project.column_settings import ColumnPath, path_of
 from martflow.project.files import find_files, read_text, saved_as_text
 from martflow.project.mart_settings import MartSettings
+from martflow.project.outside_readers import OutsideReader
 from martflow.project.parallel_parse import on_all_cores
+from martflow.project.seeds import SEED_SUFFIX, find_seeds, is_seed, placeholder_sql, read_seed
 from martflow.project.settings import Settings
 from martflow.project.settings_files import SQL_FOLDER, SettingsFiles, SettingsFinder, read_settings_files
+from martflow.sql.batches import for_each_period
+from martflow.sql.edits import has_declarations
 from martflow.sql.fields import Field
+from martflow.sql.first_rows import no_rows_of_its_own
 from martflow.sql.functions import Function, FunctionStatement, function_statement
 from martflow.sql.names import TableName, normalized, split_name
 from martflow.sql.plain_query import ViewStatement, view_statement, with_parameters
+from martflow.sql.recursion import is_recursive
 from martflow.sql.references import RUN_DATE, AnalysedSql, UnknownParameterError, analyse
 from martflow.sql.statements import UnparsedSqlError
 from martflow.sql.steadiness import is_steady
@@ -51,6 +57,8 @@ class Mart:
     """That of the two-part names in its SQL."""
     function: Function | None = None
     """Set if the file defines a function, and no table."""
+    seed: bytes | None = field(default=None, repr=False)
+    """The content of its file, if that is a CSV. Its `sql` is then a placeholder."""
     calls: Mapping[TableName, Location] = field(default_factory=dict)
     """The project's functions that its SQL calls, and where."""
     former_name: TableName | None = None
@@ -69,7 +77,7 @@ class Mart:
 
     @cached_property
     def mode(self) -> Mode:
-        return (FunctionMode if self.function else MODES[self.settings.mode])(
+        return (FunctionMode if self.function else mode_for(self.settings.mode, self.settings))(
             self.settings, reads_itself=self.name in self.reads
         )
 
@@ -81,6 +89,10 @@ class Mart:
     @property
     def label(self) -> str:
         return (self.own_name or self.name).short(self.default_project)
+
+    @property
+    def used_by(self) -> tuple[OutsideReader, ...]:
+        return self.settings.used_by
 
     @property
     def why_unbuilt(self) -> str:
@@ -97,8 +109,11 @@ class Mart:
         """The one that loading the project has kept, for the first caller alone."""
         return self.trees.pop(self.sql, None)
 
-    def lacks_first_rows(self) -> WarehouseError:
-        return WarehouseError(
+    def first_rows(self) -> str:
+        """What stands for its own table, if there is none yet and no columns are declared."""
+        if (analysed := self.analysed()) and (rows := no_rows_of_its_own(self.sql, analysed, self.name)):
+            return rows
+        raise WarehouseError(
             "the mart reads itself, and has no table yet. Declare what it reads in its .yml, "
             "as in `columns: {day: DATE, total: INT64}`, or create the table by hand.",
             self.reads[self.name],
@@ -110,9 +125,9 @@ class Mart:
 
 def load_marts(root: Path, settings: Settings, keep_trees: bool = False) -> tuple[dict[TableName, Mart], list[Problem]]:
     """The marts, and the problems of files that belong to none."""
-    sql_files, finder = find_files(root, SQL_FOLDER, (".sql",)), SettingsFinder(root)
-    problems = [*finder.orphans(sql_files), *saved_as_text(root, SQL_FOLDER)]
-    readings = [partial(_read_mart, root, settings, path, finder.paths_for(path)) for path in sql_files]
+    paths, finder = [*find_files(root, SQL_FOLDER, (".sql",)), *find_seeds(root, SQL_FOLDER)], SettingsFinder(root)
+    problems = [*finder.orphans(paths), *saved_as_text(root, SQL_FOLDER, SEED_SUFFIX)]
+    readings = [partial(_read_mart, root, settings, path, finder.paths_for(path)) for path in paths]
     by_name: dict[TableName, list[Mart]] = defaultdict(list)
     for read in _with_first_trees(readings) if keep_trees else on_all_cores(_without_tree, readings):
         if isinstance(read, Mart):
@@ -155,7 +170,9 @@ def _merge(twins: Sequence[Mart]) -> Mart:
     for other in others:
         message = f"{first.path} and {other.path} both build {first.name}. Rename or remove one."
         first = replace(first, reads={**other.reads, **first.reads})
-        first = first.with_problems(Problem(Location(other.path), message), *other.problems)
+        first = first.with_problems(
+            Problem(Location(other.path), message), *(other.problems if other.seed is None else ())
+        )
     return first
 
 
@@ -167,6 +184,8 @@ def _read_mart(root: Path, settings: Settings, path: Path, yaml_paths: Sequence[
         at = next(filter(None, (files.locate([key]) for key in ("table", "dataset", "project"))), None)
         return Problem(at or Location(path.as_posix()), f"{error}{'' if at else ' Rename the file or its folder.'}")
     mart = Mart(name, path.as_posix(), default_project=settings.project, settings_unreadable=bool(problems))
+    if is_seed(mart.path):
+        return _with_content(root, _with_settings(mart.with_problems(*problems), files, None))
     text = ""
     try:
         text = read_text(root, mart.path)
@@ -178,7 +197,21 @@ def _read_mart(root: Path, settings: Settings, path: Path, yaml_paths: Sequence[
         return _with_settings(mart.with_problems(*problems, *error.problems), files, None)
     mart = _with_settings(mart.with_problems(*problems), files, statement)
     sql = with_parameters(statement.script if statement else text, settings.date_parameters, mart.settings.parameters)
+    if mart.settings.partition_batches:
+        if has_declarations(sql) or is_recursive(sql):
+            message = "partition_batches repeats the query, which can then have no declarations and no WITH RECURSIVE."
+            return mart.with_problems(Problem(mart.places["partition_batches"], message))
+        sql = for_each_period(sql, *mart.settings.partition_window, mart.settings.partition_grain)
     return _with_reads(replace(mart, sql=sql, function=getattr(statement, "function", None)))
+
+
+def _with_content(root: Path, seed: Mart) -> Mart:
+    content = b""
+    try:
+        content = read_seed(root, seed.path)
+    except InvalidFileError as error:
+        seed = seed.with_problems(*error.problems)
+    return replace(seed, seed=content, sql=placeholder_sql(content, seed.settings))
 
 
 def _with_reads(mart: Mart) -> Mart:
