@@ -77,9 +77,12 @@ class Site:
         return eventually(lambda: (found := self.api.flow_run(run_id)["state_type"]) in final and found, 240)
 
     @contextmanager
-    def worker(self):
+    def worker(self, api_url=None):
         command = [sys.executable, "-m", "prefect", "worker", "start", "--pool", "martflow"]
-        environment = self.environment | {"PREFECT_WORKER_QUERY_SECONDS": "1"}
+        environment = self.environment | {
+            "PREFECT_WORKER_QUERY_SECONDS": "1",
+            "PREFECT_API_URL": api_url or self.api.url,
+        }
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(
             command, cwd=self.folder.root.parent, env=environment, start_new_session=True, **quiet

@@ -50,18 +50,23 @@ def shown(run: Run, outbox: Outbox) -> Iterator[None]:
         logger.warning("%s", warning)
     progress = Artifact(PROGRESS, "What is done, running and waiting")
     page = Artifact(SUMMARY, "Root causes, what they held back, and the slowest marts")
-    table = Artifact(NODES, "Every node, with its state and cause", "table")
+    table = Artifact(NODES, "Every node", "table")
     if has_run_before():
         outbox.put(object(), "the artifacts", partial(_supersede, run, progress, page, table))
-    last_shown: tuple[object, int | None] = (None, None)
+    last_shown: tuple[object, object] = (None, None)
 
     def show_table(has_ended: bool) -> None:
-        outbox.put(table, "the artifacts", lambda: table.write(json.dumps(within_the_limit(node_rows(run, has_ended)))))
+        def write() -> None:
+            rows = json.dumps(within_the_limit(node_rows(run, has_ended)))
+            table.write(rows, f"As of {run.now():%H:%M %Z on %Y-%m-%d}: every node, with its state and cause")
+
+        outbox.put(table, "the artifacts", write)
 
     def show_progress() -> None:
         """At least once a minute, so that its time tells a quiet run from a dead one."""
         nonlocal last_shown
-        if (state := (run.snapshot(), run.now().minute)) != last_shown:
+        snapshot = run.snapshot()
+        if (state := (snapshot, (run.now().minute, snapshot.waiting))) != last_shown:
             outbox.put(progress, "the artifacts", lambda: progress.write(progress_page(run, run.now())))
         if state[1] != last_shown[1]:
             show_table(has_ended=False)

@@ -21,12 +21,11 @@ _STARTER = Path(__file__).with_name("starter")
 _KEPT_IF_THERE = (".gitignore", ".vscode/settings.json")
 _GITIGNORE = b".martflow/\n.venv/\n__pycache__/\n"
 _COMMENT_COLUMN = 25
+_FOLDER_STEP = "  - martflow.steps.folder:\n      id: project\n"
 _PIN_STEP = """\
-# Reads which martflow pyproject.toml pins, for job_variables.
-build:
+  # Reads which martflow pyproject.toml pins, for job_variables.
   - martflow.steps.pin:
       id: martflow
-
 """
 
 
@@ -128,11 +127,12 @@ def _deployments(name: str, answers: Answers) -> str:
         Pool.MANAGED: ['pip_packages: ["{{ martflow.requirement }}"]'],
     }.get(answers.pool)
     if variables:
-        text = text.replace("\ndefinitions:\n", f"\n{_PIN_STEP}definitions:\n")
+        text = text.replace(_FOLDER_STEP, _FOLDER_STEP + _PIN_STEP)
         text = text.replace("job_variables:\n", "\n      ".join(["job_variables:", *variables]) + "\n")
     text = text.replace(Names(None).repository_token, Names(name).repository_token)
     if repository := answers.repository:
-        text = re.sub(r"(?m)^# Without this.*\n# pull:\n(#  .*\n)+", lambda _: _pull(name, repository), text)
+        text = re.sub(r"(?s)# A worker runs the project.*?access_token.*?\n", lambda _: _pull(name, repository), text)
+        text = text.replace(_FOLDER_STEP, "").replace("build:\n\n", "")
     return text
 
 

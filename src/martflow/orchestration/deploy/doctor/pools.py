@@ -118,7 +118,7 @@ def _code_faults(pool: WorkPool, job: Mapping[str, Any], pull_steps: list[dict[s
     # Without a pull step, `prefect deploy` writes one that names the folder it ran in. An image can hold the code.
     has_own_image = job.get("image") and not pool.is_managed_pool
     in_image = has_own_image and steps.get("set_working_directory")
-    if pool.type != "process" and not in_image and steps.keys() <= {"set_working_directory"}:
+    if pool.type != "process" and not in_image and steps.keys() <= {"set_working_directory", "check_settings"}:
         fix = redeploy("fill in the `pull` step with your repository")
         yield f"No pull step fetches the project, and a {pool.type} pool cannot see your folder. {fix}"
     installs = steps.keys() & {"pip_install_requirements", "run_shell_script"} or job.get("command")
