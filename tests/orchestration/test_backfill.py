@@ -290,8 +290,6 @@ def test_the_manuals_example_prints_what_the_manual_says(folder, api):
         report="SELECT day, rolling.n - daily.n AS earlier FROM marts.daily JOIN marts.rolling USING (day)",
     ).write({"sql/daily.yml": PARTITION, "sql/rolling.yml": PARTITION})
     backfill(load(folder, dict.fromkeys(range(3, 6), 1)), 3, 5)
-    example = (
-        (REPOSITORY / "docs/repair.md").read_text("utf-8").partition("$ martflow backfill")[2].partition("```")[0]
-    )
+    example = (REPOSITORY / "docs/repair.md").read_text("utf-8").partition("$ martflow backfill")[2].partition("```")[0]
     options, _, printed = example.partition("\n")
     assert folder.cli("backfill", *options.split()).stdout == printed
