@@ -48,3 +48,9 @@ def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch):
             for line in shown:
                 assert line in printed, f"{command} printed:\n{output}"
     assert failed == ["martflow run --date 2025-03-02"]
+
+
+@pytest.mark.parametrize("language", ["sql", "console"])
+def test_the_readmes_late_row_is_the_tutorials(language):
+    shown = re.search(rf"```{language}\n(.*?)```", (REPOSITORY / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    assert shown in (REPOSITORY / "docs/tutorial.md").read_text("utf-8")

@@ -21,7 +21,7 @@ def unusable_parents(
     reasons = {}
     for node in parents:
         fix = f"Build it first, with --select +{project.label(node)}."
-        # A table without a history that has been published since is read as it stands.
+        # A plain table that has been published since is read as it stands.
         attempt, publish = previous.last_attempt(node), previous.publishes.get(node)
         is_mended = attempt and publish and publish.ended_at > attempt.ended_at and not project.keeps_history(node)
         if (status := previous.last_status(node)) in (Status.FAILED, Status.BLOCKED) and not is_mended:

@@ -124,9 +124,9 @@ class MartSettings(CsvSettings):
     renamed_from: str | None = None
     """Its former name, as dataset.table. Its first build takes over that table's rows, receipts and learned bounds."""
     renamed_columns: dict[str, str] = Field(default_factory=dict)
-    """For a mart with a history: each column's old name, and its new one."""
+    """For an incremental mart: each column's old name, and its new one."""
     dropped_columns: Words = ()
-    """For a mart with a history: columns that may go, with their values."""
+    """For an incremental mart: columns that may go, with their values."""
     require_previous_date: StrictBool = True
     """A partition mart that reads itself is blocked while its previous date is missing."""
     run_on: RunOnSetting | None = None

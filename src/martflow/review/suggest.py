@@ -56,7 +56,7 @@ def suggest_suite(project: Project, warehouse: Warehouse, table: TableName, run_
             {"column_set": names, "exact_match": False},
         )
     ]
-    # A run checks only the rows that it adds to a history, so the whole table's count says nothing.
+    # A run checks only the rows that it adds to an incremental mart, so the whole table's count says nothing.
     if rows > 3 and not (mart and mart.mode.is_incremental):
         reason = f"It has {counted(rows, 'row')}. Under half of that suggests a partial load."
         suggestions.append(

@@ -128,7 +128,7 @@ def _newer(one: Source, other: Source) -> list[date]:
 
 
 def is_alike(mart: Mart, columns: Iterable[str], other: TableInfo) -> bool:
-    """Whether a new mart with a history has most of the columns of another table with one."""
+    """Whether a new incremental mart has most of the columns of another incremental mart's table."""
     own, theirs = {name.lower() for name in columns}, {field.name.lower() for field in other.fields}
     has_history = other.stamp and stamps_history(other.stamp.mode)
     return bool(mart.mode.keeps_history and has_history and 3 * len(own & theirs) >= 2 * len(own | theirs))

@@ -1,4 +1,4 @@
-"""BigQuery deletes what has expired, and no run would notice that a history or the record has gone."""
+"""BigQuery deletes what has expired, and no run would notice that a mart's rows or the record have gone."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor

@@ -1,4 +1,4 @@
-"""The script that adds a date's rows to a history, together with their row in its ledger."""
+"""The script that adds a date's rows to an incremental mart, together with their row in its ledger."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
