@@ -52,7 +52,7 @@ def site(tmp_path_factory):
     """The first night passes, the second is waived, and the third fails. Then samples are turned off for raw.people."""
     folder = Folder(tmp_path_factory.mktemp("catalogue")).settings("skip_unchanged = true\nsamples = true").write(FILES)
     opener = SimpleNamespace(connect=lambda project, target, hook: closing(open_warehouse(project, target)))
-    waiver = {"waive": ["suite:raw.orders"], "reason": HOSTILE}
+    waiver = {"waive": ["suite:raw.orders"], "reason": HOSTILE, "waived_by": "a test"}
     for night, yen, asked in zip(NIGHTS, (5, -1, -42), ({}, waiver, {}), strict=True):
         folder.write({"data/raw/orders.csv": f"shop,yen\n1,100\n2,{yen}\n"})
         Driven(opener, Request(root=folder.root, first=night, **asked), random.Random(0)).finish()

@@ -167,7 +167,7 @@ def test_a_correction_that_a_killed_run_has_taken_in_is_not_called_rewritten(sit
 
 
 def test_a_table_that_becomes_a_partition_mart_lists_the_days_that_it_brings_along(site):
-    load(site, {1: 1, 2: 2}).marts(daily="SELECT day, SUM(n) AS n FROM raw.s GROUP BY day")
+    load(site, {1: 1, 2: 2}).marts(daily=("SELECT day, SUM(n) AS n FROM raw.s GROUP BY day", "partition_by: day"))
     nights(site, 2)
     load(site, {1: [1, 10], 2: 2, 3: 3}).marts(daily=DAILY)
     nights(site, 3)
