@@ -14,7 +14,7 @@ from martflow.project.project import load_project
 from martflow.project.selectors import select_nodes
 from martflow.project.settings import project_root
 from martflow.reporting.advice import advice
-from martflow.reporting.status import statuses
+from martflow.reporting.status import statuses, worth_counting
 from martflow.reporting.terminal import remedy_lines
 from martflow.run.stored import Stored
 from martflow.state.survey import Survey
@@ -43,10 +43,11 @@ def command(
     for each in marts.values():
         print_lines(output, ((sentence, "yellow") for sentence in each.faults))
         print_lines(output, ((note, "dim") for note in each.notes))
-    states, name = Counter(each.state for each in marts.values()), target or project.settings.target
+    states = Counter(each.state for each in worth_counting(project, marts).values())
+    name = target or project.settings.target
     counts = ", ".join(f"{number:,} {state}" for state, number in sorted(states.items())) or "none selected"
     due = f", through {through}" if through else ""
-    print_lines(output, [(f"{counted(len(marts), 'mart')} on the target {name}{due}: {counts}.", "bold")])
+    print_lines(output, [(f"{counted(states.total(), 'mart')} on the target {name}{due}: {counts}.", "bold")])
     above = [f"+{each.removeprefix('+')}" for each in select or ()]
     request = Request(root=project.root, target=name, select=above, exclude=exclude or ())
     is_listed = any(each.faults or each.notes for each in marts.values())

@@ -188,6 +188,11 @@ def _ways(
 _WAYS: dict[Hold, Way] = {Hold.SNAPSHOT: "restate", Hold.OWN_ROWS: "refresh"}
 
 
+def worth_counting(project: Project, found: Mapping[str, MartStatus]) -> dict[str, MartStatus]:
+    """People do not count a function among their marts, so one counts only while it is out of date."""
+    return {node: each for node, each in found.items() if each.faults or each.notes or not project.marts[node].function}
+
+
 def state_line(marts: Mapping[str, MartStatus]) -> str:
     kinds: dict[str, Callable[[MartStatus], object]] = {
         "missing or stale": lambda each: each.missing or each.stale,

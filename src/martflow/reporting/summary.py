@@ -22,7 +22,7 @@ from martflow.reporting.critical_path import critical_path
 from martflow.reporting.mends import mend_sentences, mends_json
 from martflow.reporting.plan import cautions_of
 from martflow.reporting.sandbox import sandbox_json
-from martflow.reporting.status import MartStatus, state_line, statuses
+from martflow.reporting.status import MartStatus, state_line, statuses, worth_counting
 from martflow.run.standing import Standing
 from martflow.run.state import Day, Mend, Run
 from martflow.state.verdicts import MartState
@@ -263,7 +263,7 @@ class Summary:
             )
         if self.standing.failure:
             return f"What is out of date cannot be told: {self.standing.failure}"
-        return state_line(statuses(self.project, self._states))
+        return state_line(worth_counting(self.project, statuses(self.project, self._states)))
 
     @property
     def mended(self) -> list[str]:
