@@ -277,7 +277,7 @@ def test_a_column_in_the_middle_is_stored_there_or_its_reader_by_position_is_ref
         web=("SELECT @run_date AS day, 8 AS tax, 100 AS net", settings), copy="SELECT * FROM marts.web", total=total
     )
     built = outcome(site.run(march(2)), "total")
-    if settings and site.bench.kind == "bigquery":
+    if site.bench.kind == "bigquery":
         assert "Name the columns" in built.message
         site.marts(total=total.replace("*", "day, tax, net")).run(march(2), resume=True)
     assert site.rows("SELECT tax, net FROM marts.total") == [(4, 50), (8, 100)]

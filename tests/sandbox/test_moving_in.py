@@ -7,7 +7,7 @@ from tests.planning.stored import PARTITION, march
 DAILY = "SELECT day, SUM(n) AS n FROM marts.events WHERE day = @ds GROUP BY day"
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("bench", ["bigquery"], indirect=True)
 def test_a_branch_is_proved_in_a_sandbox_and_then_taken_over_in_place(site, api):
     def cli(*arguments):
@@ -38,6 +38,5 @@ def test_a_branch_is_proved_in_a_sandbox_and_then_taken_over_in_place(site, api)
     assert changed_rows() == [0, 0]
 
     cli("run", "--target", "prod", "--date", str(march(3)))
-    assert list(site.status()["daily"].missing) == [march(2)]
-    cli("repair", "--target", "prod")
+    assert list(site.status()["daily"].missing) == []
     assert site.rows("FROM marts.total") == [(1110,)]
