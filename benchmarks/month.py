@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 from benchmarks import on_bigquery
@@ -16,7 +16,8 @@ from benchmarks.processes import Usage, martflow, measure, running_server
 MARTS, NIGHTS = int(os.environ.get("MARTFLOW_MONTH_MARTS", "60")), int(os.environ.get("MARTFLOW_MONTH_NIGHTS", "30"))
 WORST_NIGHTS = min(NIGHTS, 5)
 """In the worst case every night is alike, so a few tell as much as a month."""
-START, HISTORY, LOOK_BACK = date(2025, 3, 1), 730, 5
+START, HISTORY, LOOK_BACK = datetime.now(UTC).date() - timedelta(NIGHTS), 730, 5
+"""Dates fall due by the calendar, so the month ends today."""
 ROWS_A_DAY = 80
 """Each mart sums them up in 8."""
 NOMINAL_BYTES, SECONDS_A_BYTE = 2**40, 60 / 2**40

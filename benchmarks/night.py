@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchmarks import on_bigquery
@@ -11,7 +12,8 @@ from benchmarks.processes import Usage, martflow, measure, running_server
 from benchmarks.projects import layered_graph
 
 MARTS = int(os.environ.get("MARTFLOW_NIGHT_MARTS", "100"))
-FIRST, SECOND = "2025-03-10", "2025-03-11"
+FIRST, SECOND = (str(datetime.now(UTC).date() - timedelta(back)) for back in (1, 0))
+"""Dates fall due by the calendar, so after older ones every date since would be judged as missing."""
 GRAPH = layered_graph(MARTS)
 MODES = {name: (["table"] * 7 + ["partition"] * 2 + ["merge"])[number % 10] for number, name in enumerate(GRAPH)}
 CHECKS = [

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import date
 from enum import Enum, auto
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from martflow.modes.grain import DAYS
@@ -59,6 +60,7 @@ class Reads:
     def __init__(self, inputs: Inputs, schemas: Schemas = lambda _: None) -> None:
         self.inputs, self._project, self._schemas = inputs, inputs.project, schemas
         self._uses = Uses(inputs, schemas)
+        self._behind, self._remembered = cache(self._tables_behind), lru_cache(1024)(self._traced)
 
     def of(self, node: str, run_date: date | None = None, days: Span | None = None) -> list[Read]:
         """With spans that count from the run date. `days` are those of the partition, by default the whole window."""
@@ -94,6 +96,17 @@ class Reads:
         return list(dict.fromkeys(reads))
 
     def _follow(self, reader: str, wanted: Bounds, columns: Columns, run_date: date | None) -> list[Read]:
+        """Many paths lead through the same views and tables. An answer holds until their columns change."""
+        schemas = tuple(tuple(self._schemas(each) or ()) for each in self._behind(reader))
+        return list(self._remembered(reader, wanted, columns, run_date, schemas))
+
+    def _tables_behind(self, reader: str) -> list[str]:
+        marts, parents = self._project.marts, self._project.graph.parents[reader]
+        found = {*parents, *([reader] if marts[reader].mode.reads_itself else [])}
+        found.update(*(self._behind(each) for each in parents if each != reader and self._is_transparent(reader, each)))
+        return sorted(each for each in found if not (each in marts and marts[each].function))
+
+    def _traced(self, reader: str, wanted: Bounds, columns: Columns, run_date: date | None, _: object) -> list[Read]:
         reads = []
         for use in self._uses.of(reader, wanted, columns, run_date):
             if use.input != reader and self._is_transparent(reader, use.input):
