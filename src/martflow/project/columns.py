@@ -119,7 +119,7 @@ class ColumnLineage:
         if node in self.project.sources or self.project.marts[node].seed is not None:
             return self._with_declared(node, self.source_shape(self._names[node]))
         mart = inlined(self.project.marts[node], self.project.marts)
-        analysed = None if node in self._on_cycles else mart.trees.get(mart.sql) or mart.analysed()
+        analysed = None if node in self._on_cycles else mart.shared_tree()
         traced = self._followed(mart, analysed) if analysed else Traced(UNKNOWN)
         hidden = [name for name in mart.reads if traced.problems or not analysed or name not in analysed.reads]
         if node in self._on_cycles:

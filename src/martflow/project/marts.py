@@ -105,6 +105,10 @@ class Mart:
             return analyse(self.sql, self.path, self.default_project) if self.settings.parse else None
         return None
 
+    def shared_tree(self) -> AnalysedSql | None:
+        """The one that loading the project has kept, or else a new one. The caller must not change it."""
+        return self.trees.get(self.sql) or self.analysed()
+
     def take_tree(self) -> AnalysedSql | None:
         """The one that loading the project has kept, for the first caller alone."""
         return self.trees.pop(self.sql, None)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from martflow.project.column_settings import ColumnPath
 from martflow.project.columns import ColumnId, ColumnLineage
 from martflow.project.project import Project
-from martflow.review.flow import parsed
 from martflow.sql.names import TableName
 from martflow.sql.reach import NOTHING, UNLISTED, Reach, together
 from martflow.sql.types import Type
@@ -128,7 +127,7 @@ def guessed_parents(project: Project) -> dict[str, tuple[str, ...]]:
     """A file that does not parse has no place in the graph, so its text has to tell."""
     guessed = {}
     for node, mart in project.marts.items():
-        if mart.problems and mart.seed is None and not parsed(mart):
+        if mart.problems and mart.seed is None and not mart.shared_tree():
             words = set(re.findall(r"[\w-]+", mart.sql))
             guessed[node] = tuple(each for each, name in project.tables.items() if name.prefix in words or not words)
     return guessed

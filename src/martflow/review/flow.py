@@ -50,7 +50,7 @@ class Flow:
 
     def add(self, mart: Mart) -> Traced:
         own_sql, mart = mart.sql, inlined(mart, self._project.marts)
-        node, analysed = str(mart.name), parsed(mart)
+        node, analysed = str(mart.name), mart.shared_tree()
         declared = struct_of((name, written_type(kind)) for name, kind in mart.settings.column_types.items())
         self.shapes[node] = declared if declared.members else unknown()
         reads_itself = any(name.matches(mart.name) for name in mart.reads)
@@ -83,7 +83,3 @@ def with_seeds(project: Project, source_shape: ShapeOf) -> ShapeOf:
 
 def validation_queries(project: Project) -> list[Mart]:
     return [query for each in project.validations.values() if (query := each.as_a_mart)]
-
-
-def parsed(mart: Mart) -> AnalysedSql | None:
-    return mart.trees.get(mart.sql) or mart.analysed()

@@ -21,7 +21,7 @@ from martflow.project.validations import Validation
 from martflow.review.check import named_columns, refusals
 from martflow.review.check.missing_tables import places_reading
 from martflow.review.check.suite_dry_runs import SuiteDryRuns
-from martflow.review.flow import Flow, parsed, validation_queries
+from martflow.review.flow import Flow, validation_queries
 from martflow.review.sources import LiveSources
 from martflow.run.alteration import swaps_made
 from martflow.run.cost import read_in_publishing
@@ -193,7 +193,7 @@ class DryRuns:
         return None
 
     def _dry_run(self, mart: Mart, stand_ins: Mapping[TableName, str]) -> None:
-        node, analysed = str(mart.name), parsed(mart) if stand_ins else None
+        node, analysed = str(mart.name), mart.shared_tree() if stand_ins else None
         sql = replace_tables(mart.sql, analysed, stand_ins) if analysed else mart.sql
         if not self.flow.unstorable[node]:
             sql = with_columns(sql, mart.mode.added_columns)
@@ -312,7 +312,7 @@ def _is_off_utc(zone: ZoneInfo) -> bool:
 
 
 def _needs_real_tables(mart: Mart, names: Collection[TableName]) -> bool:
-    if not (analysed := parsed(mart)):
+    if not (analysed := mart.shared_tree()):
         return True
     nodes = (each.node for each in analysed.references if each.name in names)
     return any(

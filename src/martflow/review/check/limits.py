@@ -8,7 +8,6 @@ from sqlglot import exp
 from martflow.problems import Location, Problem
 from martflow.project.marts import Mart
 from martflow.project.models import KeyPath
-from martflow.review.flow import parsed
 from martflow.sql.edits import has_declarations, last_statement_offset
 from martflow.sql.meanings import PSEUDO_COLUMNS
 from martflow.sql.recursion import misplaced_recursion
@@ -60,7 +59,7 @@ def _type_of(shape: Type, name: str) -> str | None:
 
 
 def of_query(mart: Mart, shape: Type) -> Iterator[Problem]:
-    analysed = parsed(mart) if mart.uses_run_date and has_declarations(mart.sql) else None
+    analysed = mart.shared_tree() if mart.uses_run_date and has_declarations(mart.sql) else None
     for function in (each for each in analysed.script.declarations if isinstance(each, exp.Create)) if analysed else ():
         if any(each.name.lower() == RUN_DATE for each in function.find_all(exp.Parameter)):
             name = function.this.this.name

@@ -11,7 +11,7 @@ from martflow.problems import WarehouseError
 from martflow.project.functions import inlined
 from martflow.project.marts import Mart
 from martflow.project.project import Project
-from martflow.review.flow import Flow, parsed
+from martflow.review.flow import Flow
 from martflow.review.sources import LocalSources
 from martflow.review.unit_tests.scratch import Scratch
 from martflow.review.unit_tests.values import infer_fields
@@ -97,7 +97,7 @@ def _merged(*layers: Sequence[Field]) -> tuple[Field, ...]:
 def with_unnamed_columns(mart: Mart, tables: Mapping[TableName, Columns]) -> dict[TableName, Columns]:
     """A table of unknown columns gains those that the mart reads and the test leaves out."""
     tables = dict(tables)
-    analysed, project = parsed(mart), mart.default_project
+    analysed, project = mart.shared_tree(), mart.default_project
     while analysed and (candidates := [name for name, columns in tables.items() if columns.is_open]):
         shapes = {name: of_fields(columns.fields) for name, columns in tables.items()}
         traced = trace(analysed, mart.sql, mart.path, project, lambda name: shapes.get(name, unknown()))  # noqa: B023
