@@ -3,8 +3,10 @@
 import os
 import random
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
@@ -20,7 +22,7 @@ START, HISTORY, LOOK_BACK = datetime.now(UTC).date() - timedelta(NIGHTS), 730, 5
 """Dates fall due by the calendar, so the month ends today."""
 ROWS_A_DAY = 80
 """Each mart sums them up in 8."""
-NOMINAL_BYTES, SECONDS_A_BYTE = 2**40, 60 / 2**40
+NOMINAL_BYTES, SECONDS_A_BYTE = 2**40, 10 / 2**40
 GROUPS = {"p": "partition marts", "q": "tables that qualify", "w": "other tables"}
 NAMES = [f"{'pppqww'[number % 6]}_{number:02}" for number in range(MARTS)]
 CHECKS = [*((column, "not_null", None) for column in ("day", "id", "n")), ("kind", "accepted_values", ["new", "old"])]
@@ -115,6 +117,8 @@ def month(tool: Callable[..., object], is_worst: bool) -> Month:
                 for statement in loads(night, is_worst, rng):
                     admin.query(statement).result()
                 found.seconds += run(START + timedelta(night)).seconds
+                so_far = f"{found.seconds:,.0f} s and {len(stand_in.statements):,} statements"
+                print(f"{tool.__name__}: {so_far} after night {night}", file=sys.stderr, flush=True)
         for each in stand_in.statements:
             found.billed[group_of(each.labels, each.sql)] += each.billed_bytes
         found.statements, found.rows = len(stand_in.statements), on_bigquery.totals(stand_in, NAMES)
@@ -122,7 +126,9 @@ def month(tool: Callable[..., object], is_worst: bool) -> Month:
 
 
 def report(is_worst: bool) -> None:
-    ours, theirs = month(with_martflow, is_worst), month(with_dbt, is_worst)
+    # Both mostly wait for their stand-ins, so they can run at once.
+    with ProcessPoolExecutor(2) as pool:
+        ours, theirs = pool.map(month, (with_martflow, with_dbt), (is_worst, is_worst))
     assert ours.rows == theirs.rows, "the two built different tables"
     print("Every one of the 5 days gains rows every night:" if is_worst else "One night in five has a late batch:")
     figures = {

@@ -47,7 +47,7 @@ def test_a_wheel_runs_init_and_then_run(tmp_path, api, call):
 def test_the_readmes_install_gives_prefect_and_pins_the_commit_that_the_image_gets(tmp_path, call):
     call("git", "clone", REPOSITORY, "clone")
     commit = call("git", "rev-parse", "HEAD", cwd=tmp_path / "clone").strip()
-    (install,) = re.findall("`(uv tool install .*?)`", (REPOSITORY / "README.md").read_text("utf-8"))
+    (install,) = re.findall("(?m)^uv tool install .*", (REPOSITORY / "README.md").read_text("utf-8"))
     call(*shlex.split(install), "--no-compile-bytecode", cwd=tmp_path / "clone")
     assert (tmp_path / "bin/prefect").exists()
     call(tmp_path / "bin/martflow", "init", "--empty", "sales")
