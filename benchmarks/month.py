@@ -14,12 +14,13 @@ from pathlib import Path
 
 from benchmarks import on_bigquery
 from benchmarks.processes import Usage, martflow, measure, running_server
+from tests.strict.stand_in import StrictBigQuery
 
 MARTS, NIGHTS = int(os.environ.get("MARTFLOW_MONTH_MARTS", "60")), int(os.environ.get("MARTFLOW_MONTH_NIGHTS", "30"))
-WORST_NIGHTS = min(NIGHTS, 5)
-"""In the worst case every night is alike, so a few tell as much as a month."""
-START, HISTORY, LOOK_BACK = datetime.now(UTC).date() - timedelta(NIGHTS), 730, 5
-"""Dates fall due by the calendar, so the month ends today."""
+WORST_NIGHTS = 3
+"""They follow the month. In the worst case every night is alike, so a few are enough."""
+START, HISTORY, LOOK_BACK = datetime.now(UTC).date() - timedelta(NIGHTS + WORST_NIGHTS), 730, 5
+"""Dates fall due by the calendar, so the last night is today's."""
 ROWS_A_DAY = 80
 """Each mart sums them up in 8."""
 NOMINAL_BYTES, SECONDS_A_BYTE = 2**40, 10 / 2**40
@@ -72,7 +73,7 @@ def with_dbt(root: Path, endpoint: str) -> Iterator[Callable[[date], Usage]]:
 
 
 @dataclass
-class Month:
+class Nights:
     seconds: float = 0
     statements: int = 0
     billed: Counter[str] = field(default_factory=Counter)
@@ -87,20 +88,34 @@ def group_of(labels: dict[str, str], sql: str) -> str:
     return GROUPS[named[1]] if named else "the rest"
 
 
-def loads(night: int, is_worst: bool, rng: random.Random) -> Iterator[str]:
+def loads(night: int, rng: random.Random) -> Iterator[str]:
     """A late batch is a tenth of a day."""
     day = START + timedelta(night)
     yield f"INSERT INTO raw.events {events(f'[DATE {str(day)!r}]', night, ROWS_A_DAY)}"
-    late = range(1, LOOK_BACK + 1) if is_worst else [rng.randint(1, LOOK_BACK)] if night % 5 == 3 else []
+    late = range(1, LOOK_BACK + 1) if night > NIGHTS else [rng.randint(1, LOOK_BACK)] if night % 5 == 3 else []
     for back in late:
         yield f"INSERT INTO raw.events {events(f'[DATE {str(day - timedelta(back))!r}]', night, ROWS_A_DAY // 10)}"
     if night % 7 == 4:
         yield f"INSERT INTO raw.users VALUES ({10 + night}, 1)"
 
 
-def month(tool: Callable[..., object], is_worst: bool) -> Month:
+def nights(numbers: range, run: Callable[[date], Usage], stand_in: StrictBigQuery) -> Nights:
+    admin, found, rng = stand_in.admin("bench"), Nights(), random.Random(1)
+    stand_in.statements.clear()
+    for night in numbers:
+        for statement in loads(night, rng):
+            admin.query(statement).result()
+        found.seconds += run(START + timedelta(night)).seconds
+        print(f"night {night}: {found.seconds:,.0f} s, {len(stand_in.statements):,} statements", file=sys.stderr)
+    for each in stand_in.statements:
+        found.billed[group_of(each.labels, each.sql)] += each.billed_bytes
+    found.statements, found.rows = len(stand_in.statements), on_bigquery.totals(stand_in, NAMES)
+    return found
+
+
+def month_and_worst_case(tool: Callable[..., object]) -> tuple[Nights, Nights]:
     with on_bigquery.empty_warehouse() as (root, stand_in):
-        admin, found, rng = stand_in.admin("bench"), Month(), random.Random(1)
+        admin = stand_in.admin("bench")
         past = f"GENERATE_DATE_ARRAY('{START - timedelta(HISTORY)}', '{START}')"
         admin.query(f"CREATE TABLE raw.events PARTITION BY day AS {events(past, 0, ROWS_A_DAY)}").result()
         admin.query("CREATE TABLE raw.users AS SELECT id, id + 1 AS weight FROM UNNEST([0, 1, 2, 3]) AS id").result()
@@ -111,26 +126,13 @@ def month(tool: Callable[..., object], is_worst: bool) -> Month:
             stand_in.meter.hand_on([("bench", "raw", "events")], ("bench", "marts", name))
         with tool(root, stand_in.url) as run:
             run(START)
-            stand_in.statements.clear()
             stand_in.seconds_a_statement, stand_in.seconds_a_byte = on_bigquery.SECONDS_A_STATEMENT, SECONDS_A_BYTE
-            for night in range(1, (WORST_NIGHTS if is_worst else NIGHTS) + 1):
-                for statement in loads(night, is_worst, rng):
-                    admin.query(statement).result()
-                found.seconds += run(START + timedelta(night)).seconds
-                so_far = f"{found.seconds:,.0f} s and {len(stand_in.statements):,} statements"
-                print(f"{tool.__name__}: {so_far} after night {night}", file=sys.stderr, flush=True)
-        for each in stand_in.statements:
-            found.billed[group_of(each.labels, each.sql)] += each.billed_bytes
-        found.statements, found.rows = len(stand_in.statements), on_bigquery.totals(stand_in, NAMES)
-        return found
+            month = nights(range(1, NIGHTS + 1), run, stand_in)
+            return month, nights(range(NIGHTS + 1, NIGHTS + WORST_NIGHTS + 1), run, stand_in)
 
 
-def report(is_worst: bool) -> None:
-    # Both mostly wait for their stand-ins, so they can run at once.
-    with ProcessPoolExecutor(2) as pool:
-        ours, theirs = pool.map(month, (with_martflow, with_dbt), (is_worst, is_worst))
-    assert ours.rows == theirs.rows, "the two built different tables"
-    print("Every one of the 5 days gains rows every night:" if is_worst else "One night in five has a late batch:")
+def report(title: str, ours: Nights, theirs: Nights) -> None:
+    print(title)
     figures = {
         "seconds": (ours.seconds, theirs.seconds),
         "statements": (ours.statements, theirs.statements),
@@ -138,12 +140,14 @@ def report(is_worst: bool) -> None:
         "GiB in all": (ours.billed.total() / 2**30, theirs.billed.total() / 2**30),
     }
     for name, (own, other) in figures.items():
-        print(
-            f"  {name}: martflow {own:,.1f}, dbt {other:,.1f}" + (f", {own / other:.2f}x" if other else ""), flush=True
-        )
+        print(f"  {name}: martflow {own:,.1f}, dbt {other:,.1f}" + (f", {own / other:.2f}x" if other else ""))
+    assert ours.rows == theirs.rows, "the two built different tables"
 
 
 def main() -> None:
     on_bigquery.install_tools()
-    report(is_worst=False)
-    report(is_worst=True)
+    # Both mostly wait for their stand-ins, so they can run at once.
+    with ProcessPoolExecutor(2) as pool:
+        ours, theirs = pool.map(month_and_worst_case, (with_martflow, with_dbt))
+    report(f"{NIGHTS} nights, of which one in five has a late batch:", ours[0], theirs[0])
+    report(f"{WORST_NIGHTS} nights on which every one of the 5 days gains rows:", ours[1], theirs[1])

@@ -6,6 +6,7 @@ from local_bigquery.catalog import datasets, ddl, metadata, names, row_access, t
 from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import merge, query
+from local_bigquery.models import Dataset
 from local_bigquery.sql.rules import tables as table_rules
 
 
@@ -54,7 +55,9 @@ def leave_the_target_unfiltered(original, *name):
 @around(tables, "load")
 def keep_a_table_where_its_dataset_is(original, project, dataset, table):
     found = original(project, dataset, table)
-    return found if dataset == tables.RESULTS else found.replace(location=datasets.get(project, dataset).location)
+    if dataset == tables.RESULTS:
+        return found
+    return found.replace(location=(metadata.load(Dataset, project, dataset) or datasets.get(project, dataset)).location)
 
 
 @around(tables, "update")

@@ -5,11 +5,14 @@ write and when the view is read, so a difference between two looks is the work o
 """
 
 import datetime
+import json
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import duckdb
+from fastapi import Response
 from local_bigquery import app
 from local_bigquery.catalog import metadata, names, tabledata, tables
 from local_bigquery.engine import database
@@ -128,18 +131,22 @@ def _measure(name, table):
 @app.get("/sizes/{project}/{dataset}/{table}")
 def sizes(project: str, dataset: str, table: str):
     """For each partition: the values of the partitioning column, and the bytes of each column."""
-    stored = tables.load(project, dataset, table)
+    return Response(_sizes(project, dataset, table, tables.load(project, dataset, table).model_dump_json()))
+
+
+@lru_cache(256)
+def _sizes(project, dataset, table, resource):
+    """The table's resource has the time of its last write, so it is part of the key."""
+    stored = Table.model_validate_json(resource)
     fields, by = tables.fields(stored), stored.timePartitioning and stored.timePartitioning.field
     values = f"list(DISTINCT CAST({database.quote(by) if by else 'NULL'} AS VARCHAR))"
     sums = ", ".join(f"sum({_size(each)})" for each in fields)
     sql = f"SELECT {_partition_id(stored)}, {values}, {sums} FROM {tables.name(project, dataset, table)} GROUP BY 1"
     names = [each.name for each in fields]
     found = database.fetch(sql)
-    return {
-        "partitions": [
-            {"id": key, "values": held, "sizes": dict(zip(names, its, strict=True))} for key, held, *its in found
-        ]
-    }
+    return json.dumps(
+        [{"id": key, "values": held, "sizes": dict(zip(names, its, strict=True))} for key, held, *its in found]
+    )
 
 
 def _partition_id(table):

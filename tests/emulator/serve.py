@@ -1,6 +1,7 @@
 """Serves local-bigquery on a free loopback port, offline. Runs in the emulator's own environment."""
 
 import importlib
+import logging
 import shutil
 import socket
 import sys
@@ -31,6 +32,7 @@ def connect(*arguments, config=None, **options):
 
 duckdb.connect = connect
 sys.modules["pandas"] = None  # DuckDB would search the disk for it with each parameter.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)  # It warns of each PARTITION BY that DuckDB lacks.
 settings.data_dir = folder / "data"
 importlib.import_module("speed")  # And through it, the mends.
 listener = socket.create_server(("127.0.0.1", 0))

@@ -4,6 +4,7 @@ Here it remembers what it has stored, and asks about one table at a time. Everyt
 travel. Old query results go, and each test starts from nothing.
 """
 
+import json
 import threading
 from collections import deque
 from contextlib import suppress
@@ -12,13 +13,15 @@ import duckdb
 import governance
 import modifications
 from local_bigquery import app
-from local_bigquery.catalog import metadata, tables
+from local_bigquery.catalog import metadata, row_access, tables
 from local_bigquery.engine import database, types
 from local_bigquery.jobs import store
-from local_bigquery.models import Table
+from local_bigquery.models import RowAccessPolicy, Table
+from local_bigquery.sql.rules import information_schema, partitions
 from mends import around
+from sqlglot import exp
 
-_RESULTS_KEPT = 40
+_RESULTS_KEPT, _MANY_ROWS = 40, 100
 _results, _jobs, _resources, _lock = deque(), {}, {}, threading.Lock()
 
 
@@ -56,15 +59,35 @@ around(metadata, "save")(forget_resources)
 around(metadata, "delete")(forget_resources)
 
 
-@around(tables, "_lookup")
-def count_rows_exactly(original, *name):
+@around(database, "objects")
+def find_one_table_and_count_its_rows(original, project, dataset, table=None):
     """DuckDB's estimate includes deleted rows."""
-    count, stored = f"SELECT count(*) FROM {tables.name(*name)}", metadata.load(Table, *name)
-    if stored and stored.schema_ and not (stored.view or stored.materializedView or tables.expired(stored)):
-        with suppress(duckdb.Error):
-            return "TABLE", database.fetch(count)[0][0]
-    found = original(*name)
-    return ("TABLE", database.fetch(count)[0][0]) if found and found[0] == "TABLE" else found
+    if table is None:
+        return original(project, dataset)
+    stored = metadata.load(Table, project, dataset, table)
+    is_table = dataset == tables.RESULTS or (stored and stored.schema_ and not (stored.view or stored.materializedView))
+    found = [(table, "TABLE", 0)] if is_table else original(project, dataset, table)
+    if not found or found[0][1] != "TABLE":
+        return found
+    with suppress(duckdb.Error):
+        return [
+            (table, "TABLE", database.fetch(f"SELECT count(*) FROM {database.quote(project, dataset, table)}")[0][0])
+        ]
+    return original(project, dataset, table)
+
+
+@around(row_access, "secured")
+def remember_the_tables_with_policies(original):
+    with _lock:
+        if (RowAccessPolicy,) not in _resources:
+            _resources[RowAccessPolicy,] = original()
+        return _resources[RowAccessPolicy,]
+
+
+@around(partitions, "_hidden")
+def ask_for_a_hidden_column_only_where_it_may_be(original, table):
+    stored = metadata.load(Table, table.catalog, table.db, table.name)
+    return original(table) if not stored or (stored.timePartitioning and not stored.timePartitioning.field) else False
 
 
 @around(tables, "columns")
@@ -77,6 +100,19 @@ def describe_one_table(original, *name):
             if column != tables.INGESTION_TIME or name[1] == tables.RESULTS
         ]
     return original(*name)
+
+
+@around(information_schema, "_values")
+def list_many_rows_in_one_literal(original, columns, rows):
+    """Each of its rules would walk a node for every value, and two years of partitions have thousands."""
+    select = original(columns, rows[:1])
+    if len(rows) > _MANY_ROWS:
+        names = [column.split()[0] for column in columns]
+        text = exp.Literal.string(json.dumps([dict(zip(names, row, strict=True)) for row in rows])).sql("duckdb")
+        shape = json.dumps([dict.fromkeys(names, "VARCHAR")])
+        source = exp.var(f"(SELECT unnest(from_json({text}, '{shape}'), recursive := true))")
+        select.args["from_"].set("this", source)
+    return select
 
 
 @around(store, "save")

@@ -31,7 +31,7 @@ class Meter:
         self._scales[name] = size / sum(sum(each["sizes"].values()) for each in self._partitions(name))
 
     def _partitions(self, name):
-        return self._emulator.send("GET", "/sizes/" + "/".join(name))[1]["partitions"]
+        return self._emulator.send("GET", "/sizes/" + "/".join(name))[1]
 
     def measure(self, statement, parameters, behind):
         """Sets what it reads of each table. `behind` gives that for some columns of a view."""
