@@ -8,7 +8,7 @@ from functools import partial
 from prefect import get_run_logger
 from prefect.runtime import flow_run
 
-from martflow.orchestration.background import repeatedly
+from martflow.orchestration.background import in_background, repeatedly
 from martflow.orchestration.current import current_run
 from martflow.planning.outcomes import bytes_billed, saved_bytes
 from martflow.reporting.summary import Summary
@@ -23,17 +23,20 @@ _RECORD_EVERY = 5
 def recorded(run: Run) -> Iterator[None]:
     started = time.monotonic()
     record = open_record(run, flow_run.run_count, starter())
+    write = partial(write_record, run, record)
     try:
-        with repeatedly("write the run record", partial(write_record, run, record), every=_RECORD_EVERY):
+        with repeatedly("write the run record", write, every=_RECORD_EVERY):
             yield
+            last_outcomes = in_background(write)  # Each of the two waits for a statement.
             take_stock(run)
+            last_outcomes.result()
     finally:
         run.seconds += time.monotonic() - started
         for day in run.days:
             summary = Summary.of(run, [day])
             costs = {"watching_bytes": bytes_billed(summary.watching), "saved_bytes": saved_bytes(summary.outcomes)}
             record.end(day.run_date, summary.result, summary.verdict, summary.jobs, run.now(), **costs)
-        write_record(run, record)
+        write()
         if run.record_failure:
             get_run_logger().error("The run record could not be written: %s", run.record_failure)
 
