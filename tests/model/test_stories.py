@@ -21,6 +21,7 @@ from tests.model.stories import (
     backfill,
     built,
     fill_by_hand,
+    guard,
     listed,
     load,
     nights,
@@ -343,3 +344,31 @@ def test_a_repair_checks_a_rejected_day_before_a_table_takes_it_in(site):
     assert backfill(load(site, {1: -5, 2: 1, 3: 1}), 1, 1).result == "failed"
     assert site.run(repair=True).result == "failed"
     assert numbers(site, "clean") == [1, 1, 1]
+
+
+@on_both
+def test_past_dates_with_no_rows_are_told_in_one_line_and_can_be_given_up(site):
+    guard(load(site, {1: 1, 4: 4}).marts(daily=DAILY), "daily", POSITIVE).run(march(1))
+    told = [each for each in site.run(march(4)).mended if "could not be built" in each]
+    assert [each.partition(" for ")[2] for each in told] == [
+        "2025-03-02 to 2025-03-03: not published: its suite failed."
+    ]
+    ((_, command),) = site.run(repair=True).remedies
+    site.command(command)
+    assert listed(site) == {}
+    assert numbers(site, "daily") == [1, 4]
+
+
+@on_duckdb
+def test_a_repair_offers_to_give_up_no_date_that_has_rows(site):
+    guard(load(site, {1: 1, 3: -3, 4: 4}).marts(daily=DAILY), "daily", POSITIVE).run(march(1))
+    site.run(march(4))
+    assert site.run(repair=True).remedies == []
+
+
+@on_duckdb
+def test_a_backfill_warns_that_a_table_which_it_names_keeps_one_date(site):
+    load(site, {1: 1, 2: 2}).marts(today=TODAY)
+    (caution,) = backfill(site, 1, 2, "today").cautions
+    assert "holds the rows of one run date" in caution
+    assert backfill(site, 1, 2, "raw.s+").cautions == []

@@ -277,3 +277,12 @@ def test_an_edited_function_is_the_sandboxs_own_and_so_are_the_views_that_call_i
     assert dev(site.marts(scaled=function.format(3)), "scaled", "total", day=1).result == "succeeded"
     assert [numbers(site, name) for name in ("shown", "total")] == [[3], [3]]
     assert [numbers(site, name, None) for name in ("shown", "total")] == [[2], [2]]
+
+
+@on_both
+def test_a_table_function_that_is_not_selected_reads_the_sandboxs_table(site):
+    function = "CREATE TABLE FUNCTION marts.above(least INT64) AS SELECT n FROM marts.base WHERE n > least"
+    load(site, {1: 1}).marts(base=PLAIN, above=function, total="SELECT SUM(n) AS n FROM marts.above(0)").run(march(1))
+    assert dev(site.marts(base="SELECT day, n * 5 AS n FROM raw.s"), "base", "total", day=1).result == "succeeded"
+    assert numbers(site, "total") == [5]
+    assert numbers(site, "total", None) == [1]

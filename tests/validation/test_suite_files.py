@@ -116,7 +116,7 @@ def test_a_mistyped_severity_type_and_argument_are_named_together(folder):
         ({"raw/orders.yml.txt": NOT_NULL}, "Rename it to orders.yml"),
         ({"../sql/c.sql.txt": "FROM marts.a"}, "Rename it to c.sql"),
         ({"../sql/martflow/runs.sql": "FROM marts.a"}, "the dataset martflow is martflow's own"),
-        ({"orders.yml": NOT_NULL}, "belongs in expectations/<dataset>/orders.yml"),
+        ({"orders.yml": NOT_NULL}, "such as expectations/marts/orders.yml"),
         ({"raw/orders.yml": NOT_NULL, "shop-prod/raw/orders.yaml": NOT_NULL}, "are both for"),
         (
             {"raw/orders.json": '{\n\t"expectations": [\n\t\t{"typ": 1, "type": "x"}]}'},

@@ -1,6 +1,5 @@
 """`martflow import`."""
 
-import re
 import shlex
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +13,7 @@ from martflow.importing.project import import_dbt
 from martflow.importing.report import REPORT_FILE, Report
 from martflow.importing.verdicts import Status
 from martflow.problems import CannotStartError, counted, listed
+from martflow.project.settings import known_location
 
 
 class Tool(StrEnum):
@@ -27,8 +27,10 @@ def command(
     location: Annotated[str, typer.Option(metavar="NAME", help="Where BigQuery keeps the datasets.")] = "US",
     as_json: Json = False,
 ) -> int:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*", location):
-        raise CannotStartError(f"{location!r} is not a location. Give one such as US, EU or asia-northeast1.")
+    try:
+        location = known_location(location)
+    except ValueError as error:
+        raise CannotStartError(f"--location: {error}") from None
     report, files = import_dbt(manifest, out, location)
     lines = [*_lines(report), (f"Wrote {counted(len(files), 'file')}. Next, read {out / REPORT_FILE}, and then:", "")]
     print_lines(console(stderr=as_json), [*lines, (f"  cd {shlex.quote(str(out))}\n  martflow check", "")])

@@ -15,7 +15,7 @@ from martflow.problems import CannotStartError, counted
 from martflow.project.changes import origin_of
 from martflow.project.pin import how_to_pin, pin_of
 from martflow.project.repository import shared_address
-from martflow.project.settings import known_timezone, project_root
+from martflow.project.settings import known_location, known_timezone, project_root
 from martflow.project.template import EMPTY, SHOP, Answers, Pool, require_room, write_project
 from martflow.sql.names import PROJECT_PATTERN
 
@@ -48,7 +48,7 @@ def command(
     may_ask = sys.stdin.isatty() and not as_json
     answers = Answers(
         project=_answer("project", project, usual.project, _project, may_ask),
-        location=_answer("location", location, usual.location, _location, may_ask),
+        location=_answer("location", location, usual.location, known_location, may_ask),
         timezone=_answer("timezone", timezone, usual.timezone, known_timezone, may_ask),
         repository=_answer("repository", repository, _own_repository(root), _repository, may_ask),
         pool=Pool(_answer("pool", pool, usual.pool.value, _pool, may_ask)),
@@ -80,12 +80,6 @@ def _project(text: str) -> str:
     if not re.fullmatch(PROJECT_PATTERN, text):
         raise ValueError(f"{text!r} is not a project id. Use letters, digits and hyphens.")
     return text
-
-
-def _location(text: str) -> str:
-    if not re.fullmatch(r"(?i)us|eu|[a-z]+-[a-z]+\d+", text, re.ASCII):
-        raise ValueError(f"{text!r} is not a location. Use US, EU or a region such as europe-west2.")
-    return text.lower() if "-" in text else text.upper()
 
 
 def _repository(text: str) -> str:

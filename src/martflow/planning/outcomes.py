@@ -105,6 +105,11 @@ class Outcome:
         return replace(self, status=Status.FAILED, message=disclosure.travelling(str(error), quotes), quotes=quotes)
 
     @property
+    def is_rejected(self) -> bool:
+        """Whether it is a mart whose own suite has failed."""
+        return self.status == Status.FAILED and bool(self.blocked_by)
+
+    @property
     def _passages(self) -> list[Forms[str]]:
         return [*self.quotes, *filter(None, (each.passage for each in self.findings))]
 

@@ -40,6 +40,12 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def known_location(text: str) -> str:
+    if not re.fullmatch(r"(?i)us|eu|[a-z]+-[a-z]+\d+", text, re.ASCII):
+        raise ValueError(f"{text!r} is not a location. Use US, EU or a region such as europe-west2.")
+    return text.lower() if "-" in text else text.upper()
+
+
 def known_timezone(name: str) -> str:
     try:
         ZoneInfo(name)

@@ -150,7 +150,8 @@ def identify(path: Path, settings: Settings) -> tuple[str, TableName]:
     if path.suffix.lower() == ".sql":
         raise ValueError(f"a validation query belongs in {FOLDER}/{CHECKS_FOLDER}/. Move it there.")
     if len(folders) not in (1, 2):
-        raise ValueError(f"a suite belongs in {FOLDER}/<dataset>/{path.name}. Move it there.")
+        place = f"{FOLDER}/{settings.dataset}/{path.name}"
+        raise ValueError(f"a suite belongs in the folder of its table's dataset, such as {place}. Move it there.")
     table = TableName(*[settings.project, *folders, stem][-3:]).checked()
     return suite_id(table), table
 

@@ -1,6 +1,6 @@
 """Which past dates a night has built, and why."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
 
@@ -19,10 +19,15 @@ def last_of_each(mends: Sequence[Mend]) -> list[Mend]:
 def mend_sentences(project: Project, mends: Sequence[Mend]) -> list[str]:
     """What went badly comes first, since a long list is cut."""
     alike = defaultdict[tuple[str, bool, str], set[date]](set)
-    for mend in last_of_each(mends):
+    latest = last_of_each(mends)
+    rejections = Counter(each.outcome.id for each in latest if each.outcome.is_rejected)
+    for mend in latest:
         outcome = mend.outcome
         if outcome.kind.is_built and outcome.status == Status.SUCCEEDED:
             alike[outcome.id, True, _why(project, mend)].add(mend.run_date)
+        elif outcome.is_rejected and rejections[outcome.id] > 1:
+            # The rest of each message names that date's own staged table.
+            alike[outcome.id, False, outcome.message.partition(". ")[0].rstrip(".") + "."].add(mend.run_date)
         elif outcome.causes and (outcome.kind.is_built or outcome.is_root_cause):
             alike[outcome.id, False, outcome.message.partition("\n")[0]].add(mend.run_date)
     sentences = []

@@ -1,11 +1,13 @@
 """The forecast of a backfill or a repair, as people are shown it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import date
 from typing import NamedTuple
 
 from martflow.project.calendar import date_spans
 from martflow.project.nodes import suite_id
+from martflow.project.selectors import named_nodes
 from martflow.run.state import Run
 from martflow.state.verdicts import Held
 from martflow.state.wording import why_held
@@ -59,4 +61,17 @@ def cautions_of(run: Run) -> list[str]:
         if choice.dropped_from and choice.dropped_from < ask.first:
             dates = date_spans([choice.dropped_from])
             cautions.append(f"{label} loses its dates from {dates} up to {ask.first}, and will list them as missing.")
-    return [*cautions, *run.unkept]
+    return [*cautions, *_tables_of_one_date(run), *run.unkept]
+
+
+def _tables_of_one_date(run: Run) -> Iterator[str]:
+    """Whoever names such a table in a backfill of several dates expects it to keep them all."""
+    project, request = run.project, run.request
+    if request.is_backfill and request.first != request.last:
+        for node in sorted(named_nodes(project, request.select) & run.planned.forecast.keys()):
+            is_read_by_date = any(map(project.keeps_history, project.graph.with_descendants([node])))
+            if project.is_plain_table(node) and project.marts[node].uses_run_date and not is_read_by_date:
+                yield (
+                    f"{project.label(node)} is a table, so it holds the rows of one run date. "
+                    "To keep every date, give it `mode: partition` and `partition_by`."
+                )
