@@ -19,7 +19,7 @@ from tests.helpers import Folder, PrefectApi  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
-    parser.addoption("--long", action="store_true", help="also run the tests that CI has no time for")
+    parser.addoption("--long", action="store_true", help="also run further seeds and variants")
 
 
 def pytest_sessionfinish(session):

@@ -27,11 +27,7 @@ ENDLESS = (
     "SELECT SUM(MOD(a * b + c, 7)) AS n FROM UNNEST(GENERATE_ARRAY(1, 100000)) AS a, "
     "UNNEST(GENERATE_ARRAY(1, 100000)) AS b, UNNEST(GENERATE_ARRAY(1, 100000)) AS c"
 )
-# A night on the stand-in takes about ten seconds, so CI has time for only some of the stories there.
-on_both, on_both_in_ci = (
-    pytest.mark.parametrize("bench", ["duckdb", pytest.param("bigquery", marks=mark)], indirect=True)
-    for mark in (pytest.mark.long, pytest.mark.slow)
-)
+on_both = pytest.mark.parametrize("bench", ["duckdb", pytest.param("bigquery", marks=pytest.mark.slow)], indirect=True)
 on_duckdb = pytest.mark.parametrize("bench", ["duckdb"], indirect=True)
 
 

@@ -12,7 +12,7 @@ from martflow.project.changes import changed_nodes, uncommitted_files
 from martflow.sql.names import TableName
 from martflow.warehouse.stop import Stop
 from tests.driver import Site
-from tests.helpers import commit_all, on_both_in_ci, on_duckdb, short
+from tests.helpers import commit_all, on_both, on_duckdb, short
 from tests.model.stories import POSITIVE, fill_by_hand, guard, listed, load, on_bigquery
 from tests.planning.stored import PARTITION, march
 
@@ -24,7 +24,7 @@ EVERY_TYPE = (
 )
 
 
-@on_both_in_ci
+@on_both
 def test_a_seed_has_the_same_rows_and_types_on_each_warehouse(bench):
     bench.folder.write({"sql/t.csv": EVERY_TYPE})
     assert bench.build("t", settings="columns: {price: NUMERIC, clock: TIME, BLOB: BYTES}") == 3
@@ -49,7 +49,7 @@ def test_a_seed_has_the_same_rows_and_types_on_each_warehouse(bench):
     ]
 
 
-@on_both_in_ci
+@on_both
 def test_any_text_arrives_as_pythons_csv_wrote_it(bench):
     rng, text = random.Random(1), io.StringIO()
     pieces = [*map(chr, range(32, 127)), *"\n\t\x1f¡¢東😀", "\\n", "'''", "--", "/*", "@run_date", "NULL"]
@@ -61,7 +61,7 @@ def test_any_text_arrives_as_pythons_csv_wrote_it(bench):
     assert sorted(bench.rows("SELECT * FROM marts.t")) == rows
 
 
-@on_both_in_ci
+@on_both
 def test_a_header_alone_is_an_empty_table(bench):
     bench.folder.write({"sql/t.csv": "id,name\n"})
     assert bench.build("t", settings="columns: {id: INT64}") == 0
@@ -80,7 +80,7 @@ def night(site, day, **asked):
     return {each.id.rpartition(".")[2]: each.status for each in summary.outcomes if each.kind == "mart"}
 
 
-@on_both_in_ci
+@on_both
 def test_a_seed_is_built_when_its_content_changes_and_its_readers_follow(bench):
     site = Site(bench).marts(reader="SELECT n FROM marts.rates")
     site.folder.write({"sql/rates.csv": "n\n1\n"})

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.helpers import on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.history.steps import errors_of_check, failure, killed_at, moments, succeeds
 from tests.model.stories import POSITIVE, TODAY, backfill, built, guard, listed, load, nights, numbers
 from tests.planning.stored import march
@@ -12,7 +12,7 @@ NEWER = "SELECT * FROM raw.s WHERE day > IFNULL((SELECT MAX(day) FROM marts.m), 
 COLUMNS = "columns: {day: DATE, id: INT64, n: INT64}"
 
 
-@on_both_in_ci
+@on_both
 def test_a_date_is_added_once_however_often_it_is_run_or_killed(site):
     nights(load(site.marts(m=(TODAY, APPEND)), {1: 1, 2: 2}), 1, 1)
     for moment in moments(site, random.Random(0)):
@@ -23,7 +23,7 @@ def test_a_date_is_added_once_however_often_it_is_run_or_killed(site):
     assert numbers(site, "m") == [1, 2]
 
 
-@on_both_in_ci
+@on_both
 def test_an_earlier_date_is_simply_added_and_a_late_row_builds_all_dates_again(site):
     nights(load(site.marts(m=(TODAY, APPEND)), {1: 1, 2: 2, 3: 3}), 3)
     assert built(backfill(site, 1, 2)) == {"m": [1, 2]}
@@ -50,7 +50,7 @@ def test_a_correction_is_listed_and_no_day_that_the_source_has_lost_is_dropped(s
     assert listed(site) == {"m": {"rewritten": [2]}}
 
 
-@on_both_in_ci
+@on_both
 def test_one_that_goes_by_its_own_rows_owes_no_missed_night(site):
     nights(load(site.marts(m=(NEWER, APPEND + COLUMNS)), {1: 1}), 1)
     succeeds(load(site, {2: 2, 3: 3}).run(march(3)))
@@ -75,7 +75,7 @@ def test_a_replay_drops_no_column_either(site):
     assert numbers(site, "m") == [1]
 
 
-@on_both_in_ci
+@on_both
 def test_one_that_reads_itself_only_in_a_filter_needs_no_declared_columns(site):
     newer = "id > (SELECT IFNULL(MAX(id), 0) FROM marts.m) -- The new ones."
     site.marts(m=(f"SELECT id, day FROM raw.s WHERE n BETWEEN 1 AND 2 AND {newer}\n;", "mode: append"))

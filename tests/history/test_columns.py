@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from tests.driver import Killed
-from tests.helpers import on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.history.steps import errors_of_check, failure, killed_at, moments, succeeds
 from tests.model.stories import POSITIVE, guard, listed
 from tests.planning.stored import PARTITION, march
@@ -29,7 +29,7 @@ RENAMES = {
 }
 
 
-@on_both_in_ci
+@on_both
 @pytest.mark.parametrize("case", RENAMES)
 def test_renames_are_one_mapping_that_is_applied_once(site, case):
     before, after, mapping, columns, expected = RENAMES[case]
@@ -50,7 +50,7 @@ def test_a_chain_that_is_met_step_by_step_and_a_swap_that_a_new_table_is_born_wi
     assert values(site, "c, x, y") == [(1, 5, 6), (2, 5, 6), (3, 5, 6)]
 
 
-@on_both_in_ci
+@on_both
 def test_a_mart_that_is_not_published_keeps_its_names(site):
     succeeds(night(site, 1, "1 AS amount"))
     assert night(guard(site, "m", POSITIVE), 2, "-1 AS n", "renamed_columns: {amount: n}").result == "failed"
@@ -59,7 +59,7 @@ def test_a_mart_that_is_not_published_keeps_its_names(site):
     assert values(site, "amount") == [(1,)]
 
 
-@on_both_in_ci
+@on_both
 def test_a_mart_that_reads_itself_sees_the_new_names_before_they_are_given(site):
     total = "1 + IFNULL((SELECT MAX({0}) FROM marts.m), 0) AS {0}"
     succeeds(night(site, 1, total.format("a"), "columns: {day: DATE, a: INT64}"))
@@ -67,7 +67,7 @@ def test_a_mart_that_reads_itself_sees_the_new_names_before_they_are_given(site)
     assert values(site, "b") == [(1,), (2,)]
 
 
-@on_both_in_ci
+@on_both
 def test_a_change_that_can_round_needs_its_type_written(site):
     succeeds(night(site, 1, "9007199254740993 AS id"))
     assert "`columns: {id: FLOAT64}`" in failure(night(site, 2, "41 / 2 AS id"))
@@ -77,7 +77,7 @@ def test_a_change_that_can_round_needs_its_type_written(site):
     assert values(site, "id") == [(9007199254740992,), (20.5,)]
 
 
-@on_both_in_ci
+@on_both
 def test_the_dates_that_lost_a_column_are_not_current_when_it_comes_back(site):
     succeeds(night(site, 1, "1 AS a, 2 AS b"))
     assert "`dropped_columns: [b]`" in failure(night(site, 2, "1 AS a"))
@@ -87,7 +87,7 @@ def test_the_dates_that_lost_a_column_are_not_current_when_it_comes_back(site):
     assert listed(site) == {"m": {"redefined": [1, 2]}}
 
 
-@on_both_in_ci
+@on_both
 def test_check_refuses_another_mode_or_partitioning_as_a_run_does(site):
     succeeds(night(site, 1, "@run_date AS other"))
     site.marts(m=("SELECT @run_date AS day, @run_date AS other", "mode: partition\npartition_by: other"))
@@ -97,7 +97,7 @@ def test_check_refuses_another_mode_or_partitioning_as_a_run_does(site):
     assert "would replace its history" in errors_of_check(site)
 
 
-@on_both_in_ci
+@on_both
 @pytest.mark.parametrize("case", ["chain", "swap"])
 def test_a_rename_that_is_killed_again_and_again_is_applied_once(site, case):
     before, after, mapping, columns, expected = RENAMES[case]

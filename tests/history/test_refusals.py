@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.helpers import on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.history.steps import errors_of_check, failure, killed_at, moments, rename, succeeds
 from tests.model.stories import DAILY, MERGE, fill_by_hand, listed, load, nights, numbers
 from tests.planning.stored import PARTITION, march
@@ -52,7 +52,7 @@ def test_a_query_that_covers_what_it_replaces_is_not(site, mart):
     succeeds(load(site, {1: 1, 2: 2}).run(march(2)))
 
 
-@on_both_in_ci
+@on_both
 def test_a_day_in_place_of_a_month_is_refused_even_where_the_sql_does_not_show_it(site):
     load(
         site.marts(m=("SELECT day, n FROM raw.s WHERE MOD(UNIX_DATE(day) - UNIX_DATE(@run_date), 99) = 0", MONTHS)),
@@ -67,7 +67,7 @@ NEWER = "SELECT id FROM raw.s WHERE id > (SELECT MAX(id) FROM marts.m)"
 NOT_YET = "SELECT id FROM raw.s LEFT JOIN marts.m AS t USING (id) WHERE t.id IS NULL"
 
 
-@on_both_in_ci
+@on_both
 @pytest.mark.parametrize(
     "mart",
     [NEWER, (NEWER, "mode: table"), NOT_YET, "SELECT id FROM raw.s EXCEPT DISTINCT SELECT id FROM marts.m"],
@@ -83,7 +83,7 @@ def test_another_tools_increment_is_not_taken_for_a_whole_table(site, mart):
 STOCK = "SELECT @run_date AS day, n FROM raw.s"
 
 
-@on_both_in_ci
+@on_both
 def test_going_back_to_an_earlier_name_brings_the_dates_in_between(site):
     succeeds(load(site.marts(a=(STOCK, PARTITION)), {1: 1}).run(march(1)))
     succeeds(load(rename(site, "a", "b", STOCK, PARTITION), {1: 2}).run(march(2)))
@@ -100,7 +100,7 @@ def renamed_a_night_late(site, sql, settings):
     return site
 
 
-@on_both_in_ci
+@on_both
 def test_a_rename_that_comes_a_night_late_keeps_the_rows_of_both_tables_through_any_kill(site):
     nights(load(renamed_a_night_late(site, STOCK, PARTITION), {1: 2}), 2)
     load(rename(site, "old", "new", STOCK, PARTITION), {1: 3})
@@ -111,7 +111,7 @@ def test_a_rename_that_comes_a_night_late_keeps_the_rows_of_both_tables_through_
     assert numbers(site, "new") == [1, 2, 3]
 
 
-@on_both_in_ci
+@on_both
 def test_a_merge_that_is_renamed_late_takes_in_its_own_dates_again(site):
     sql = "SELECT day, id, n FROM raw.s WHERE day = @run_date"
     nights(load(renamed_a_night_late(site, sql, "mode: merge\nunique_key: day"), {1: 1, 2: 2, 3: 3}), 2)
@@ -119,7 +119,7 @@ def test_a_merge_that_is_renamed_late_takes_in_its_own_dates_again(site):
     assert numbers(site, "new") == [1, 2, 3]
 
 
-@on_both_in_ci
+@on_both
 def test_a_late_rename_is_refused_where_it_would_lose_the_new_tables_rows(site):
     sql = "SELECT day, id, n FROM raw.s"
     nights(load(renamed_a_night_late(site, sql, MERGE), {1: 2}), 2)

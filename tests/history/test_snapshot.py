@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.helpers import on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.history.steps import errors_of_check, failure, killed_at, succeeds
 from tests.model.stories import POSITIVE, backfill, fill_by_hand, guard, listed, nights, numbers
 from tests.planning.stored import PARTITION, march
@@ -64,7 +64,7 @@ def test_it_equals_plain_python_through_changes_deletes_returns_gaps_and_kills(s
     assert listed(site) == {}
 
 
-@on_both_in_ci
+@on_both
 def test_an_earlier_date_is_refused_and_nothing_replays_it(site):
     site.marts(m=(PRESENT, SNAPSHOT))
     for day in (1, 3):
@@ -79,7 +79,7 @@ def test_an_earlier_date_is_refused_and_nothing_replays_it(site):
     assert listed(site) == {}
 
 
-@on_both_in_ci
+@on_both
 def test_duplicate_keys_are_refused_and_a_suite_guards_the_present_rows(site):
     nights(holds(guard(site.marts(m=(PRESENT, SNAPSHOT)), "m", POSITIVE), {1: 1}), 1)
     assert "1 duplicate value" in failure(site.table("s", "id INT64, n INT64", [(1, 1), (1, 1)]).run(march(2)))
@@ -90,7 +90,7 @@ def test_duplicate_keys_are_refused_and_a_suite_guards_the_present_rows(site):
     assert versions(site) == [(1, 1, 1, 2), (1, 2, 2, None)]
 
 
-@on_both_in_ci
+@on_both
 def test_null_keys_nested_values_and_new_columns(site):
     nested = "SELECT NULLIF(id, 0) AS id, [n] AS list, STRUCT({}n AS n) AS pair FROM raw.s; -- Done"
     nights(holds(site.marts(m=(nested.format(""), SNAPSHOT)), {0: 1}), 1, 2)

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.helpers import on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.history.steps import errors_of_check, killed_at, moments, succeeds
 from tests.model.stories import DAILY, WINDOWED, backfill, fill_by_hand, listed, load, nights, numbers, on_bigquery
 from tests.planning.stored import PARTITION, march
@@ -25,7 +25,7 @@ def pasted(site, report, ending):
     return site.command(next(line.strip() for line in report.lines if "  martflow" in line and ending in line))
 
 
-@on_both_in_ci
+@on_both
 def test_a_backfill_is_undone_and_the_undo_too(site):
     nights(load(site.marts(m=DAILY, reader=READER), {1: 1, 2: 2}), 1, 2)
     succeeds(backfill(load(site, {1: 7, 2: 8, 3: 3}), 1, 2))
@@ -52,7 +52,7 @@ def test_it_says_what_the_next_night_builds_again_and_how_to_stop_that(site):
     assert numbers(site, "m") == [1, 2, 3]
 
 
-@on_both_in_ci
+@on_both
 def test_a_merges_night_is_undone_and_an_earlier_one_by_its_run(site):
     load(site.marts(m=LATEST), {1: 1, 2: 2, 3: 3})
     runs = [site.run(march(day)).flow_run_id for day in (1, 2, 3)]
@@ -74,7 +74,7 @@ BAD = {
 }
 
 
-@on_both_in_ci
+@on_both
 @pytest.mark.parametrize("change", BAD)
 def test_a_bad_change_is_reverted_and_undone_through_any_kill(site, change):
     nights(load(site.marts(m=(GOOD, PARTITION)), {1: 1}), 1)
@@ -96,7 +96,7 @@ def test_a_bad_change_is_reverted_and_undone_through_any_kill(site, change):
     assert listed(site) == {}
 
 
-@on_both_in_ci
+@on_both
 @pytest.mark.parametrize("mart", ["SELECT 5 AS n", ("SELECT 5 AS n", "mode: view"), ("SELECT 5 AS n", "mode: append")])
 def test_another_tools_table_comes_back(site, mart):
     fill_by_hand(site, "m", "SELECT 1 AS n")
@@ -167,7 +167,7 @@ def test_where_no_clone_can_be_kept_the_plan_and_the_run_say_so(site):
     assert "BigQuery can neither rename nor drop the column n" in errors_of_check(site)
 
 
-@on_both_in_ci
+@on_both
 def test_a_reader_that_looked_up_the_undone_rows_is_stale(site):
     reader = ("SELECT s.day, shown.n FROM raw.s JOIN marts.shown USING (id) WHERE s.day = @run_date", PARTITION)
     nights(load(site.marts(m=LATEST, shown="SELECT id, n FROM marts.m", reader=reader), {1: 1, 2: 2}), 1)

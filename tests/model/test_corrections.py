@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.helpers import on_both_in_ci
+from tests.helpers import on_both
 from tests.model.stories import (
     DAILY,
     MERGE,
@@ -23,7 +23,7 @@ from tests.model.stories import (
 )
 from tests.planning.stored import PARTITION, march
 
-pytestmark = on_both_in_ci
+pytestmark = on_both
 
 
 @pytest.fixture

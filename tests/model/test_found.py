@@ -1,7 +1,7 @@
 """Faults that the random model has found, each cut down to a short story."""
 
 from tests.driver import Killed
-from tests.helpers import on_both_in_ci
+from tests.helpers import on_both
 from tests.model.stories import (
     DAILY,
     MERGE,
@@ -18,7 +18,7 @@ from tests.model.stories import (
 )
 from tests.planning.stored import PARTITION
 
-pytestmark = on_both_in_ci
+pytestmark = on_both
 STAMPED = "SELECT @run_date AS day, SUM(n) AS n FROM raw.s"
 WEEKLY = (
     "SELECT day, n FROM raw.s WHERE day BETWEEN @run_date - 6 AND @run_date",

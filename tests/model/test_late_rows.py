@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 from tests.driver import Killed
-from tests.helpers import on_both_in_ci
+from tests.helpers import on_both
 from tests.model.stories import (
     DAILY,
     POSITIVE,
@@ -21,7 +21,7 @@ from tests.model.stories import (
 )
 from tests.planning.stored import PARTITION, march
 
-pytestmark = on_both_in_ci
+pytestmark = on_both
 CLEAN = "SELECT day, n FROM raw.s"
 DAILY_OF_CLEAN = (DAILY[0].replace("raw.s", "marts.clean"), PARTITION)
 

@@ -6,7 +6,7 @@ import pytest
 
 from martflow.reporting.slack import summary_message
 from martflow.reporting.terminal import summary_lines
-from tests.helpers import on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.model.stories import DAILY, POSITIVE, TODAY, backfill, guard, listed, load, numbers
 from tests.planning.stored import march
 
@@ -22,7 +22,7 @@ def outcome(summary, node="shop-prod.raw.s"):
     return summary.days[0].outcomes[node]
 
 
-@on_both_in_ci
+@on_both
 def test_a_partition_mart_and_a_table_go_on_and_catch_up(site):
     optional(site.skipping().marts(daily=DAILY, total="SELECT SUM(n) AS n FROM raw.s"), "ready: {column: day}")
     load(site, {1: 1}).run(march(1))
@@ -82,7 +82,7 @@ def test_an_empty_table_will_do_until_its_first_day_comes(site):
     assert numbers(site, "daily") == [1, 2]
 
 
-@on_both_in_ci
+@on_both
 def test_a_table_that_does_not_exist_fails_and_says_why(site):
     site.marts(m="SELECT * FROM raw.absent")
     site.folder.write({"sql/_sources.yml": "raw.absent: {optional: true, ready: {query: SELECT FALSE}}"})

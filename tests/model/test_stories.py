@@ -9,7 +9,7 @@ from martflow.reporting.pages import summary_page
 from martflow.reporting.slack import summary_message
 from martflow.warehouse.bigquery.warehouse import BigQueryWarehouse
 from tests.driver import Killed
-from tests.helpers import on_both, on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.model.stories import (
     BY_DAY,
     DAILY,
@@ -34,7 +34,7 @@ from tests.model.stories import (
 from tests.planning.stored import PARTITION, march
 
 
-@on_both_in_ci
+@on_both
 def test_a_sum_over_a_day_that_came_late_is_told_until_it_is_repaired(site):
     site.setting("catch_up_days = 0").folder.write(BY_DAY)
     site.marts(

@@ -62,7 +62,7 @@ def change_something(rng, sites, kinds, day):
 
 @pytest.mark.parametrize(
     ("bench", "seed"),
-    asked_seeds() or [("duckdb", 0), pytest.param("bigquery", 0, marks=pytest.mark.long)],
+    asked_seeds() or [("duckdb", 0), ("bigquery", 0)],
     indirect=["bench"],
 )
 @pytest.mark.slow

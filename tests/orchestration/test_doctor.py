@@ -268,7 +268,7 @@ def test_a_run_that_does_not_name_its_martflow_has_an_earlier_one(workspace, mon
     ("pool", "kind", "defaults"),
     [
         (Pool.CLOUD_RUN, "cloud-run-v2:push", {"image": "prefect", "memory": "512Mi", "timeout": 600}),
-        pytest.param(Pool.MANAGED, "prefect:managed", {"pip_packages": []}, marks=pytest.mark.long),
+        (Pool.MANAGED, "prefect:managed", {"pip_packages": []}),
     ],
 )
 def test_what_init_writes_for_a_cloud_pool_deploys_the_pinned_martflow(workspace, tmp_path, pool, kind, defaults):

@@ -15,7 +15,7 @@ from martflow.orchestration.events import RESUMING
 from martflow.orchestration.resuming import Attempt, attempt_after
 from martflow.run.pulse import Pulse
 from martflow.warehouse.stop import Stop
-from tests.helpers import eventually, on_both_in_ci
+from tests.helpers import eventually, on_both
 from tests.orchestration.workspace import SETTINGS, request
 
 AUTOMATIC, STOPPED = Attempt(is_automatic=True), Attempt(is_automatic=True, was_stopped=True)
@@ -39,7 +39,7 @@ def test_an_attempt_knows_whether_the_automation_started_it(past, expected):
     assert attempt_after(made) == expected
 
 
-@on_both_in_ci
+@on_both
 def test_a_pulse_is_felt_from_a_beat_until_several_are_missed(bench):
     pulse = Pulse(bench.warehouse, "run", every=600)
     assert not pulse.is_felt(Stop())

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.driver import Site
-from tests.helpers import on_both, on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.planning.stored import PARTITION, march
 
 DOUBLE = "CREATE OR REPLACE FUNCTION marts.double(x INT64) RETURNS INT64 AS (\n  x * {} -- the rate\n);"
@@ -30,7 +30,7 @@ def outcomes(site, summary):
     return {node.removeprefix(site.prefix): each for node, each in summary.days[0].outcomes.items()}
 
 
-@on_both_in_ci
+@on_both
 def test_a_function_is_created_before_its_callers_and_only_when_it_changed(site):
     first = outcomes(site, site.run(march(1)))
     assert {name: each.message for name, each in first.items() if each.kind == "function"} == dict.fromkeys(

@@ -9,13 +9,10 @@ import pytest
 from tests.helpers import asked_seeds, commit_all
 from tests.sandbox.estate import MONDAY, SOURCES, WITHOUT_HISTORY, clean_build, files_of, random_marts
 
-_SLOW = [
-    pytest.param(*each, marks=pytest.mark.long)
-    for each in (("duckdb", 1), ("duckdb", 2), ("duckdb", 3), ("bigquery", 0))
-]
+_FURTHER = [pytest.param("duckdb", seed, marks=pytest.mark.long) for seed in (1, 2, 3)]
 on_seeds = pytest.mark.parametrize(
     ("bench", "seed"),
-    asked_seeds() or [("duckdb", 0), *_SLOW],
+    asked_seeds() or [("duckdb", 0), pytest.param("bigquery", 0, marks=pytest.mark.slow), *_FURTHER],
     indirect=["bench"],
 )
 

@@ -1,12 +1,12 @@
 import pytest
 
-from tests.helpers import commit_all, on_both_in_ci
+from tests.helpers import commit_all, on_both
 from tests.planning.stored import march
 from tests.sandbox.test_building import dev, numbers
 from tests.sandbox.test_diff import marts_of
 
 
-@on_both_in_ci
+@on_both
 @pytest.mark.slow
 def test_an_edited_seed_is_built_in_the_sandbox_and_compared(site):
     site.marts(total="SELECT SUM(n) AS n FROM marts.rates").folder.write({"sql/rates.csv": "n\n1\n2\n"})

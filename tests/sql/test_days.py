@@ -11,7 +11,7 @@ from martflow.sql.fields import Field, find_field
 from martflow.sql.names import TableName
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
-from tests.helpers import on_both_in_ci
+from tests.helpers import on_both
 from tests.sql.rows import FIELDS, day_held, random_rows
 
 FIRST, LAST = date(2025, 3, 9), date(2025, 3, 10)
@@ -32,7 +32,7 @@ FORMS = [
 ]
 
 
-@on_both_in_ci
+@on_both
 def test_each_form_gives_its_days_and_picks_them(bench):
     rows, table = random_rows(random.Random(1), FIRST, 60), TableName(bench.project, bench.dataset, "a")
     cases = [(find_field(FIELDS, column), form, column) for column, form in FORMS]
@@ -49,7 +49,7 @@ def test_each_form_gives_its_days_and_picks_them(bench):
             assert picked == [bool(day) and (first or day) <= day <= (last or day) for first, last in ends], sql
 
 
-@on_both_in_ci
+@on_both
 def test_a_value_that_is_no_date_has_no_day(bench):
     texts = [(f"'{text}'", form) for text in ("", "soon", "20251399") for form in ("", "text:%Y%m%d")]
     numbers = [

@@ -17,7 +17,7 @@ from martflow.validation.run import run_validation, with_expectations_checked
 from martflow.validation.subject import Subject
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
-from tests.helpers import DAY, on_both_in_ci, on_duckdb
+from tests.helpers import DAY, on_both, on_duckdb
 from tests.validation.test_expectations import CASES, ORDERS, entry
 
 CHAIN = (
@@ -44,7 +44,7 @@ def validated(bench, *expectations):
     return run_validation(project, bench.warehouse, validation, DAY, Stop()).in_full().findings
 
 
-@on_both_in_ci
+@on_both
 def test_recursive_queries_are_counted_sampled_and_compared(bench):
     bench.build("t", "SELECT 1 AS n")
     short, long = CHAIN.replace("LAST", "3"), CHAIN.replace("LAST", "4")
@@ -62,7 +62,7 @@ def test_recursive_queries_are_counted_sampled_and_compared(bench):
     assert rows == [[(3,)], [(3,), (4,)], [("comparison_query", 4)], [("comparison_query", 4)]]
 
 
-@on_both_in_ci
+@on_both
 def test_a_snapshot_may_be_recursive(bench):
     sql = "WITH RECURSIVE up AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM up WHERE n < 2)\nSELECT n FROM up"
     bench.build("t", sql, "mode: snapshot\nunique_key: n")
@@ -115,7 +115,7 @@ def test_a_search_finds_its_rank_however_bad_the_estimates_are(seed, monkeypatch
     assert end.value.value == values[rank - 1]
 
 
-@on_both_in_ci
+@on_both
 def test_medians_quantiles_and_outliers_of_many_values_are_exact_with_no_window(bench, sent, monkeypatch):
     monkeypatch.setattr(ranks, "_FEW_VALUES", 20)
     big = 2**60

@@ -10,7 +10,7 @@ from martflow.validation.arguments import NOT_IN_SQL, known_types
 from martflow.validation.run import run_validation, with_expectations_checked
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
-from tests.helpers import DAY, on_both_in_ci
+from tests.helpers import DAY, on_both
 from tests.validation.oracle import OWN_TYPES, Oracle
 from tests.validation.random_tables import as_query, as_yaml, random_rows
 
@@ -24,7 +24,7 @@ def plain(rows):
     return sorted([*map(cell, row)] if isinstance(row, tuple) else [str(row)] for row in rows)
 
 
-@on_both_in_ci
+@on_both
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 @pytest.mark.parametrize("mode", ["table", "view"])
 def test_verdicts_counts_and_failing_rows_equal_the_oracles(bench, seed, mode):

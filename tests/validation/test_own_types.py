@@ -7,7 +7,7 @@ import pytest
 
 from martflow.planning.resume import definition_hash
 from martflow.review.check.run import check_locally
-from tests.helpers import on_both_in_ci
+from tests.helpers import on_both
 from tests.validation.test_large_suites import validated
 
 BALANCE = """\
@@ -86,7 +86,7 @@ def test_a_reference_waits_for_its_table_and_shows_the_values_with_their_key(boo
     assert sorted(found["samples"]) == ['"b" (debit: 1)', '"b" (debit: 7)']
 
 
-@on_both_in_ci
+@on_both
 def test_an_argument_that_holds_quotes_or_sql_stays_text(bench):
     texts = ["it's", 'a "b"', "' OR TRUE --", "\\' OR TRUE #", "'''", "a\nb", "{batch}", "{text}", "@run_date", "007"]
     texts += ["(SELECT martflow_batch)", "`raw.x`; DROP TABLE t", ""]

@@ -10,7 +10,7 @@ import pytest
 from martflow.reporting.validation import validation_page
 from martflow.review.check.run import check_locally
 from tests.driver import Site
-from tests.helpers import DAY, on_both_in_ci, on_duckdb
+from tests.helpers import DAY, on_both, on_duckdb
 
 NEXT = DAY + timedelta(1)
 
@@ -32,7 +32,7 @@ def validate(site, *options):
     return node["status"], node["message"].splitlines()[0].partition(" Checked ")[2]
 
 
-@on_both_in_ci
+@on_both
 def test_validate_checks_the_rejected_rows_while_they_are_the_newest(bench):
     site = guard(Site(bench).load("s", [(DAY, 1, 5)]).marts(m="FROM raw.s"), at_least(0))
     site.run(DAY)
@@ -78,7 +78,7 @@ def test_a_pass_under_mostly_says_how_many_rows_it_let_through(bench):
     assert "### Let through by mostly" in page
 
 
-@on_both_in_ci
+@on_both
 def test_every_number_is_plotted_but_a_value_that_may_not_travel(bench):
     site = guard(
         Site(bench).marts(m="FROM raw.s"),

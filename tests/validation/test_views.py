@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.driver import Site
-from tests.helpers import DAY, on_both_in_ci, on_duckdb
+from tests.helpers import DAY, on_both, on_duckdb
 
 POSITIVE = "expectations: [{type: expect_column_values_to_be_between, kwargs: {column: n, min_value: 0}}]\n"
 NEXT = DAY + timedelta(1)
@@ -27,7 +27,7 @@ def site(bench):
     return site
 
 
-@on_both_in_ci
+@on_both
 def test_a_definition_is_checked_before_it_replaces_the_old_one_and_its_rows_each_night(site):
     assert ended(site, site.run(DAY)) == {"v": "succeeded", "suite:v": "succeeded", "r": "succeeded"}
     site.marts(v=("SELECT day, id, -n AS n FROM raw.s", "mode: view"))

@@ -20,7 +20,7 @@ from martflow.warehouse.protocol import MissingTableError
 from martflow.warehouse.readiness import Probe
 from martflow.warehouse.stop import Stop
 from tests.driver import Site
-from tests.helpers import DAY, on_both, on_both_in_ci
+from tests.helpers import DAY, on_both
 
 PARTITION = "mode: partition\npartition_by: day\n"
 COUNTER = "SELECT IFNULL(MAX(n), 0) + 1 AS n FROM marts.m"
@@ -184,7 +184,7 @@ def test_a_run_that_was_overtaken_by_a_later_date_does_not_roll_it_back(bench):
     assert bench.rows("SELECT day FROM marts.m") == [(march(3),)]
 
 
-@on_both_in_ci
+@on_both
 def test_a_run_that_was_overtaken_starts_over_and_applies_nothing_twice(bench):
     bench.build("m", COUNTER, "columns: {n: INT64}", day=march(1))
     with overtaken(bench, IncrementBuild, "write", 2):
@@ -394,7 +394,7 @@ def test_names_that_differ_only_in_where_the_dot_is_share_nothing(bench):
     assert [bench.rows(f"SELECT n FROM `{name}`") for name in names] == [[(3,)], [(3,)]]
 
 
-@on_both_in_ci
+@on_both
 def test_a_rollback_clears_a_mistyped_future_date(bench):
     bench.build("m", "SELECT 1 AS id, @run_date AS day", "mode: merge\nunique_key: id", day=date(2952, 3, 4))
     assert "holds 2952-03-04" in night(bench, 4).message

@@ -12,7 +12,7 @@ from martflow.sql.names import TableName, quoted
 from martflow.warehouse.duckdb.syntax import qualified
 from martflow.warehouse.stop import Stop
 from tests.driver import Site
-from tests.helpers import on_both_in_ci, on_duckdb
+from tests.helpers import on_both, on_duckdb
 from tests.planning.stored import PARTITION, march
 
 DAILY = ("SELECT day, SUM(n) AS n FROM raw.s WHERE day = @run_date GROUP BY day", PARTITION)
@@ -110,7 +110,7 @@ def named(text):
     return set(re.findall(r"\.(\w+) has \d+ damaged rows? with the run_date .*: the column (\w+) cannot", text))
 
 
-@on_both_in_ci
+@on_both
 def test_damaged_rows_of_the_record_are_named_by_every_command_and_stop_none(site):
     two_nights(site, LEARNED)
     history = cli(site, "history", "raw.s")
