@@ -105,13 +105,12 @@ def describe_one_table(original, *name):
 @around(information_schema, "_values")
 def list_many_rows_in_one_literal(original, columns, rows):
     """Each of its rules would walk a node for every value, and two years of partitions have thousands."""
-    select = original(columns, rows[:1])
-    if len(rows) > _MANY_ROWS:
-        names = [column.split()[0] for column in columns]
-        text = exp.Literal.string(json.dumps([dict(zip(names, row, strict=True)) for row in rows])).sql("duckdb")
-        shape = json.dumps([dict.fromkeys(names, "VARCHAR")])
-        source = exp.var(f"(SELECT unnest(from_json({text}, '{shape}'), recursive := true))")
-        select.args["from_"].set("this", source)
+    if len(rows) <= _MANY_ROWS:
+        return original(columns, rows)
+    select, names = original(columns, rows[:1]), [column.split()[0] for column in columns]
+    text = exp.Literal.string(json.dumps([dict(zip(names, row, strict=True)) for row in rows])).sql("duckdb")
+    shape = json.dumps([dict.fromkeys(names, "VARCHAR")])
+    select.args["from_"].set("this", exp.var(f"(SELECT unnest(from_json({text}, '{shape}'), recursive := true))"))
     return select
 
 
