@@ -18,6 +18,8 @@ from tests.orchestration.workspace import request
 
 PARTITION = "mode: partition\npartition_by: day\n"
 DAILY = "SELECT day, SUM(n) AS n FROM raw.s WHERE day = @run_date GROUP BY day"
+ALREADY_DUE = 'deadline: "00:00"'
+"""It is at risk at whatever hour the tests run."""
 
 
 def march(day):

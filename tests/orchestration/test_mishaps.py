@@ -8,7 +8,7 @@ from martflow.orchestration.dispatcher import Dispatcher
 from martflow.problems import WarehouseError
 from martflow.run.increment_task import IncrementTask
 from tests.helpers import short
-from tests.orchestration.nights import DAILY, PARTITION, load, march
+from tests.orchestration.nights import ALREADY_DUE, DAILY, PARTITION, load, march
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +72,7 @@ def test_a_task_that_crashes_in_a_backfill_is_one_root_cause(folder, api, monkey
 
 
 def test_a_task_that_crashes_in_a_second_pass_fails_nothing(nights, monkeypatch):
-    with_marts(nights.folder).write({"sql/daily.yml": 'deadline: "07:00"'})
+    with_marts(nights.folder).write({"sql/daily.yml": ALREADY_DUE})
     nights.night(1)
     crashing(monkeypatch, "marts.daily, past dates")
     night = nights.night(3)
@@ -135,7 +135,7 @@ def test_a_backfill_that_is_stopped_among_its_dates_goes_on_from_there(nights, m
 
 
 def test_a_night_that_is_stopped_in_its_second_pass_says_so_and_retry_finishes_it(nights, monkeypatch):
-    with_marts(nights.folder).write({"sql/below.yml": 'deadline: "07:00"'})
+    with_marts(nights.folder).write({"sql/below.yml": ALREADY_DUE})
     nights.night(1)
     with monkeypatch.context() as patch:
         before_writes(patch, "daily", lambda run, day: day == 2 and run.stop.request())

@@ -6,7 +6,7 @@ from datetime import date
 
 import pytest
 
-from tests.orchestration.nights import DAILY, PARTITION, commands_in, load, march
+from tests.orchestration.nights import ALREADY_DUE, DAILY, PARTITION, commands_in, load, march
 
 pytestmark = pytest.mark.slow
 
@@ -189,7 +189,7 @@ def test_an_owner_hears_once_of_a_date_that_needs_a_decision_and_again_only_for_
 
 def test_past_dates_that_would_risk_a_deadline_are_tasks_of_a_second_pass(nights, api):
     folder = with_daily(nights.folder).marts(report="SELECT SUM(n) AS n FROM marts.daily")
-    load(folder.write({"sql/report.yml": 'deadline: "07:00"'}), (1, 1), (2, 2), (3, 4))
+    load(folder.write({"sql/report.yml": ALREADY_DUE}), (1, 1), (2, 2), (3, 4))
     nights.night(1)
     night = nights.night(3)
     tasks = nights.tasks(night, 5)
@@ -202,7 +202,7 @@ def test_past_dates_that_would_risk_a_deadline_are_tasks_of_a_second_pass(nights
     assert nights.rows("FROM marts.report") == [(7,)]
 
 
-@pytest.mark.parametrize("settings", ["", 'deadline: "07:00"'], ids=["first pass", "second pass"])
+@pytest.mark.parametrize("settings", ["", ALREADY_DUE], ids=["first pass", "second pass"])
 def test_a_past_date_that_cannot_be_built_is_listed_and_pages_nobody(nights, settings):
     folder = with_daily(nights.folder, settings).write({"expectations/marts/daily.yml": POSITIVE})
     load(folder, (1, 1), (2, -2), (3, 4))
