@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 from tests.helpers import eventually, git, service_account_key
 from tests.loopback import Loopback
 from tests.orchestration.site import Site
+from tests.orchestration.workspace import request
 from tests.strict.owner import Owner
 
 pytestmark = [pytest.mark.slow, pytest.mark.calendar]
@@ -82,7 +83,10 @@ def test_from_init_to_a_scheduled_run_and_a_clean_doctor(workspace, api, stand_i
             assert " 0 failed" in deployed
             assert "skipped martflow on martflow: No run has shown" in deployed
 
-            wanted = {"deployments": {"name": {"any_": ["daily"]}}, "sort": "EXPECTED_START_TIME_ASC", "limit": 1}
+            # The server also has the runs of other tests.
+            daily = request("GET", "/deployments/name/martflow-sales-build-marts/daily")["id"]
+            scheduled = {"deployment_id": {"any_": [daily]}, "state": {"type": {"any_": ["SCHEDULED"]}}}
+            wanted = {"flow_runs": scheduled, "sort": "EXPECTED_START_TIME_ASC", "limit": 1}
             (run,) = eventually(lambda: api.post("/flow_runs/filter", wanted), 150)
             assert run["auto_scheduled"]
             now = {"scheduled_time": datetime.now(UTC).isoformat()}  # Nobody can wait until three.
