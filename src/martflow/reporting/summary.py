@@ -297,12 +297,14 @@ class Summary:
     @property
     def _giving_up(self) -> Advice:
         """A repair would fail for ever on dates that have no rows, if a suite wants some."""
+        if not self.request.repair:
+            return []
         unbuilt = [each for each in self.outcomes if each.causes and self.project.keeps_history(each.id)]
         empty = {each.id for each in unbuilt if each.is_rejected and each.rows == 0}
         otherwise = {each.id for each in unbuilt if not (each.is_rejected and each.rows == 0)}
         # Accepting takes every listed date of a mart, so it must have no other.
         marts = sorted(node for node in empty - otherwise if node in self.marts and not self.marts[node].ways)
-        if not (self.request.repair and marts):
+        if not marts:
             return []
         request = replace(fresh(self.request), repair=True, select=[*map(self.project.label, marts)], exclude=())
         return [("Or, if those dates should have no rows, to go without them", f"{request.command} --accept")]
