@@ -1,4 +1,4 @@
-"""`martflow check` on 1,000 marts, as a whole process. The target is 10 s."""
+"""`martflow check` on 1,000 marts, as a whole process."""
 
 import json
 import tempfile

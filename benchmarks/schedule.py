@@ -77,7 +77,7 @@ def lower_bounds() -> tuple[float, float]:
 
 def run_in_this_process(order: str, root: Path) -> None:
     from martflow.cli.app import main
-    from martflow.orchestration import dispatcher
+    from martflow.run import loop
     from martflow.warehouse.duckdb.warehouse import DuckDBWarehouse
 
     late_file, build = root / "data/raw/late.csv", DuckDBWarehouse.build
@@ -95,7 +95,7 @@ def run_in_this_process(order: str, root: Path) -> None:
 
     sys.argv[1:] = ["run", "--json", "--project-dir", str(root)]
     with (
-        patch.object(dispatcher, "Scheduler", start_scheduler),
+        patch.object(loop, "Scheduler", start_scheduler),
         patch.object(DuckDBWarehouse, "build", slow_build),
         (root / "report.json").open("w") as sys.stdout,
     ):
