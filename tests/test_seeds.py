@@ -16,6 +16,7 @@ from tests.helpers import commit_all, on_both, on_duckdb, short
 from tests.model.stories import POSITIVE, fill_by_hand, guard, listed, load, on_bigquery
 from tests.planning.stored import PARTITION, march
 
+TAG = "projects/p/locations/us/taxonomies/1/policyTags/2"
 EVERY_TYPE = (
     "id,code,name,share,price,is_on,day,at,local,clock,blob,Order Date\n"
     '1,007,"it\'s a \\n ""b"", |~^\nc @run_date",0.1,10.50,true,2025/1/2,2025-01-02 09:00+09:00,2025-01-02T03:04:05.6,9:30,AAE=,東\n'
@@ -149,19 +150,30 @@ def test_undo_puts_back_the_table_that_a_seed_took_over(bench):
 
 @on_bigquery
 @pytest.mark.slow
-def test_descriptions_and_access_reach_bigquery_without_a_build(bench):
-    bench.stand_in.access.as_an_owner()
-    site, tag = Site(bench), "projects/p/locations/us/taxonomies/1/policyTags/2"
-    policy = "row_policies: {first: {grantees: ['group:a@example.com'], filter: id = 1}}\n"
-    site.folder.write({"sql/people.csv": "id,email\n1,a@example.com\n", "sql/people.yml": policy})
+def test_descriptions_and_labels_reach_bigquery_without_a_build(bench):
+    site = Site(bench)
+    site.folder.write({"sql/people.csv": "id,email\n1,a@example.com\n"})
     night(site, 1)
-    columns = f"columns: {{email: {{description: Where to write, policy_tag: {tag}}}}}"
-    site.folder.write({"sql/people.yml": f"{policy}labels: {{team: crm}}\n{columns}"})
+    site.folder.write({"sql/people.yml": "labels: {team: crm}\ncolumns: {email: {description: Where to write}}"})
     assert night(site, 2) == {"people": "skipped"}
     table = bench.admin.get_table(f"{site.prefix}people")
     assert table.labels["team"] == "crm"
     assert table.schema[1].description == "Where to write"
-    assert table.schema[1].policy_tags.names == (tag,)
+
+
+@on_bigquery
+@pytest.mark.slow
+def test_no_job_gets_the_rows_of_a_seed_that_was_tagged_by_hand(bench):
+    bench.stand_in.access.as_an_owner()
+    site = Site(bench)
+    site.folder.write({"sql/people.csv": "email\nnone\n"})
+    night(site, 1)
+    table = bench.admin.get_table(f"{site.prefix}people")
+    table.schema = [table.schema[0].to_api_repr() | {"policyTags": {"names": [TAG]}}]
+    bench.admin.update_table(table, ["schema"])
+    site.folder.write({"sql/people.csv": "email\nsecret@example.com\n"})
+    assert night(site, 2) == {"people": "failed"}
+    assert "secret" not in str([bench.stand_in.statements, bench.stand_in.dry_runs])
 
 
 def test_a_seed_is_named_by_its_place_and_takes_only_the_defaults_that_fit(folder):
@@ -192,6 +204,12 @@ def test_a_seed_is_named_by_its_place_and_takes_only_the_defaults_that_fit(folde
         ({"sql/u.sql": "SELECT 1 AS n", "sql/u.yml": "skip_rows: 1"}, "sql/u.yml:1: skip_rows is for a seed"),
         ({"sql/t.yml": "columns: {n: ARRAY<INT64>}"}, "sql/t.yml:1: a seed cannot hold ARRAY<INT64>."),
         ({"sql/t.yml": "columns: {nn: STRING}"}, "sql/t.yml:1: columns: no column nn in marts.t."),
+        ({"sql/t.yml": f"columns: {{n: {{policy_tag: {TAG}}}}}"}, "sql/t.yml:1: the seed marts.t can have no policy"),
+        ({"sql/_defaults.yml": f"columns: {{N: {{policy_tag: {TAG}}}}}"}, "sql/_defaults.yml:1: the seed marts.t can"),
+        (
+            {"sql/t.yml": "row_policies: {a: {grantees: ['group:a@example.com'], filter: n = 1}}"},
+            "no policy tag or row",
+        ),
         ({"sql/t.yml": "columns: {n: DATE}"}, "sql/t.csv:2: n has '1', not a valid DATE"),
         ({"sql/t.csv": "n\n1\n2\nx\n"}, "If the column is text, say so in `columns` of sql/t.yml."),
         ({"sql/t.csv": "Rates\nn,m\n1,2\n"}, "set `skip_rows` in sql/t.yml."),

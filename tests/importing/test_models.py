@@ -43,6 +43,7 @@ def hook(sql):
         (incremental(ALL, "{{ model.batch.event_time_start }}", **BATCHES), "times of the batch"),
         (model(**SNAPSHOT, hard_deletes="new_record"), "hard_deletes: new_record"),
         (model(materialized="seed"), "was not found"),
+        (model(materialized="seed", node={"columns": {"email": {"policy_tags": ["a"]}}}), "has a policy tag"),
         (model(materialized="seed", node={"original_file_path": "../secret.csv"}), "within the dbt project"),
     ],
 )

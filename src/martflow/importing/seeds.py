@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from martflow.importing.drafts import Draft
 from martflow.importing.manifest import Manifest, Node
 from martflow.importing.verdicts import LeftError
-from martflow.project.seeds import MAX_SEED_BYTES, TOO_LARGE, is_seed
+from martflow.project.seeds import IN_THE_OPEN, MAX_SEED_BYTES, TOO_LARGE, is_seed
 from martflow.sql.fields import standard_type
 
 _DAY = r"\d{4}-\d\d?-\d\d?"
@@ -24,6 +24,8 @@ _TYPES = {
 
 
 def fill(draft: Draft, manifest: Manifest, folder: Path) -> None:
+    if draft.settings.get("row_policies") or any("policy_tag" in each for each in draft.settings["columns"].values()):
+        raise LeftError(f"It has a policy tag or a row policy. A seed's {IN_THE_OPEN}")
     config, draft.seed = draft.node.config, _content(draft.node, manifest, folder)
     try:
         header, *rows = csv.reader(io.StringIO(draft.seed.decode("utf-8-sig"), newline=""), delimiter=config.delimiter)

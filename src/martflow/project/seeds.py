@@ -12,6 +12,10 @@ SEED_SUFFIX = ".csv"
 MAX_SEED_BYTES = 1_000_000
 """Its rows travel in one query, and BigQuery takes 1,048,576 characters."""
 TOO_LARGE = f"over a seed's limit of {MAX_SEED_BYTES:,}. Load it into a table, and read that as a source."
+IN_THE_OPEN = (
+    "rows travel in the text of a job, where no policy hides them from the project's administrators or its logs. "
+    "Load the file into a table, and read that as a source."
+)
 
 
 def is_seed(path: str) -> bool:

@@ -15,8 +15,9 @@ from typing import NamedTuple
 import duckdb
 
 from martflow.problems import InvalidFileError, Location, Problem, WarehouseError, suggestion
+from martflow.project.access_settings import UNRESTRICTED
 from martflow.project.marts import Mart
-from martflow.project.seeds import MAX_SEED_BYTES, TOO_LARGE
+from martflow.project.seeds import IN_THE_OPEN, MAX_SEED_BYTES, TOO_LARGE
 from martflow.sql.fields import Field, find_field
 from martflow.sql.names import quoted
 from martflow.sql.types import written_type
@@ -40,12 +41,18 @@ class _Queries(NamedTuple):
     of_columns: str
 
 
+class _UnfitSettingsError(InvalidFileError):
+    """Unlike a fault of the rows, it quotes no value."""
+
+
 def with_rows(mart: Mart, stop: Stop) -> Mart:
     """A seed with the query that gives its rows. Any other mart stays as it is. Raises WarehouseError."""
     if mart.seed is None:
         return mart
     try:
         return replace(mart, sql=_queries(mart, stop).of_rows)
+    except _UnfitSettingsError as error:
+        raise WarehouseError.of(*error.problems) from None
     except InvalidFileError as error:
         failure = WarehouseError.of(*error.problems)
         raise failure.quoting(failure.message, instead="the file cannot be read. `martflow check` says why.") from None
@@ -63,8 +70,8 @@ def with_typed_columns(mart: Mart) -> Mart:
 
 def _queries(mart: Mart, stop: Stop) -> _Queries:
     fields, rows = _read(mart, stop)
-    if problems := list(_typed_but_absent(mart, fields)):
-        raise InvalidFileError(*problems)
+    if problems := [*_typed_but_absent(mart, fields), *_restricted(mart, fields)]:
+        raise _UnfitSettingsError(*problems)
     empty = f"SELECT * FROM {no_rows({field.name: field.type for field in fields})}"
     query = _select(fields, rows) if rows else empty
     if (size := len(query.encode())) > MAX_SEED_BYTES + _ROOM_FOR_COLUMNS:
@@ -105,6 +112,20 @@ def _typed_but_absent(mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
         if not find_field(fields, name) and Path(place.path).stem == Path(mart.path).stem:
             hint = suggestion(name, (field.name for field in fields))
             yield Problem(place, f"columns: no column {name} in {mart.label}.{hint}")
+
+
+def _restricted(mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
+    places = [
+        mart.places[f"columns.{name}"]
+        for name, column in mart.settings.columns.items()
+        if column.policy_tag not in (None, UNRESTRICTED) and find_field(fields, name)
+    ]
+    if mart.settings.row_policies:
+        places.append(mart.places["row_policies"])
+    if not places and mart.policy_tags and mart.policy_tags(fields):  # Someone has tagged its table by hand.
+        places.append(Location(mart.path))
+    for place in places[:1]:
+        yield Problem(place, f"the seed {mart.label} can have no policy tag or row policy. A seed's {IN_THE_OPEN}")
 
 
 def _as_text(field: Field) -> str:
