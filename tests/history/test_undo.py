@@ -152,19 +152,46 @@ def test_a_column_comes_back_with_its_policy_tag_and_the_table_keeps_its_own(sit
     assert admin.get_table(name).created == table.created
 
 
+def with_a_row_policy(site):
+    policy = f"p ON {site.bench.dataset}.m GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
+    site.bench.admin.query(f"CREATE ROW ACCESS POLICY {policy}").result()
+
+
 @on_bigquery
-def test_where_no_clone_can_be_kept_the_plan_and_the_run_say_so(site):
+def test_a_table_that_cannot_be_cloned_is_copied_and_the_plan_and_the_run_say_so(site):
     nights(load(site.marts(m=LATEST), {1: 1, 2: 2}), 1)
-    policy = (
-        f"CREATE ROW ACCESS POLICY p ON {site.bench.dataset}.m GRANT TO ('allAuthenticatedUsers') FILTER USING (TRUE)"
-    )
-    site.bench.admin.query(policy).result()
+    before = site.rows("SELECT * FROM marts.m")
+    with_a_row_policy(site)
     plan = site.folder.cli("backfill", "--from", "2025-03-01", "--to", "2025-03-01", "-s", "m", "--dry-run", "--json")
-    assert "`martflow undo` cannot put back" in plan.json["cautions"][0]
+    assert "a query copies it" in plan.json["cautions"][0]
     (warning,) = succeeds(site.run(march(2))).warnings
-    assert "takes more rights to clone" in warning.message
+    assert "takes roles/bigquery.dataOwner" in warning.message
+    assert site.rows("SELECT * FROM marts.m") != before
+    assert site.undo("m").has_succeeded
+    assert site.rows("SELECT * FROM marts.m") == before
     site.marts(m=(LATEST[0].replace(", n", ""), LATEST[1] + "\ndropped_columns: [n]"))
     assert "BigQuery can neither rename nor drop the column n" in errors_of_check(site)
+
+
+@on_bigquery
+def test_a_copied_table_brings_back_its_partitions_under_a_required_filter(site):
+    nights(load(site.marts(m=(DAILY[0], DAILY[1] + "\nrequire_partition_filter: true")), {1: 1, 2: 2}), 1, 2)
+    with_a_row_policy(site)
+    backfill(load(site, {1: 7, 2: 2}), 1, 1)
+    assert site.undo("m").has_succeeded
+    assert site.rows("SELECT n FROM marts.m WHERE day >= '2025-03-01' ORDER BY day") == [(1,), (2,)]
+
+
+@on_bigquery
+def test_nothing_is_written_where_the_rows_can_be_neither_cloned_nor_copied(site):
+    nights(load(site.marts(m=LATEST), {1: 1, 2: 2}), 1)
+    before = site.rows("SELECT * FROM marts.m")
+    with_a_row_policy(site)
+    site.bench.stand_in.faults.append((r"^SELECT \* FROM \S+ AS t WHERE TRUE$", "responseTooLarge"))
+    (failure,) = site.run(march(2)).root_causes
+    assert "nothing was written" in failure.outcome.message
+    assert site.rows("SELECT * FROM marts.m") == before
+    assert not site.undo("m").has_succeeded
 
 
 @on_both

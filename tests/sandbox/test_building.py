@@ -242,7 +242,7 @@ def test_what_a_sandbox_may_not_clone_or_replace_is_explained(site):
     in_the_way, not_cloned = (cause.outcome.message for cause in dev(site).root_causes)
     assert f"{TableName('shop-dev', dataset, 'a')} is in the way" in in_the_way
     assert [row.n for row in admin.query(f"FROM {dataset}.a").result()] == [7]
-    assert "row access policies takes more rights to clone" in not_cloned
+    assert "row access policies takes roles/bigquery.dataOwner" in not_cloned
     assert dev(site, "daily", full_refresh=True).result == "succeeded"
     # The dataset was there before, with no expiry of its own.
     assert admin.get_table(f"{dataset}.daily").expires

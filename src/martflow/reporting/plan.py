@@ -61,7 +61,7 @@ def cautions_of(run: Run) -> list[str]:
         if choice.dropped_from and choice.dropped_from < ask.first:
             dates = date_spans([choice.dropped_from])
             cautions.append(f"{label} loses its dates from {dates} up to {ask.first}, and will list them as missing.")
-    return [*cautions, *_tables_of_one_date(run), *run.unkept]
+    return [*cautions, *_tables_of_one_date(run), *run.uncloned]
 
 
 def _tables_of_one_date(run: Run) -> Iterator[str]:

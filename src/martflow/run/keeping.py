@@ -15,7 +15,7 @@ from martflow.sql.names import TableName
 from martflow.state.receipts import OvertakenError, version_after
 from martflow.warehouse.kept import Kept
 from martflow.warehouse.ledger import ledger_version
-from martflow.warehouse.protocol import CannotKeepError, TableInfo, Warehouse
+from martflow.warehouse.protocol import TableInfo, Warehouse
 from martflow.warehouse.stop import Stop
 
 
@@ -28,42 +28,38 @@ class Keeper:
     _locks: dict[str, threading.Lock] = field(default_factory=dict)
 
     def keep(self, warehouse: Warehouse, mart: Mart, run_id: str, stop: Stop) -> None:
-        """Where BigQuery allows no clone, the write goes on, or no night of such a mart would ever succeed."""
         node = str(mart.name)
         with self._locks.setdefault(node, threading.Lock()):
             if node not in self.warnings:
-                try:
-                    keep(warehouse, mart, run_id, stop)
-                    self.warnings[node] = None
-                except CannotKeepError as error:
-                    self.warnings[node] = Problem(Location(mart.path), cannot_keep("its table", error.message))
+                why = keep(warehouse, mart, run_id, stop)
+                self.warnings[node] = Problem(Location(mart.path), _is_copied("its table", why)) if why else None
 
 
-def cannot_keep(table: str, why: str) -> str:
-    return f"no clone of {table} can be kept, so `martflow undo` cannot put back what this run replaces: {why}"
+def _is_copied(table: str, why: str) -> str:
+    return f"{table} cannot be cloned for `martflow undo`, so a query copies it, and is billed for all of it: {why}"
 
 
-def unkept(stored: Stored, marts: Iterable[Mart]) -> Iterator[str]:
+def uncloned(stored: Stored, marts: Iterable[Mart]) -> Iterator[str]:
     warehouse = stored.warehouse
 
     def why(mart: Mart) -> str | None:
         node, clone = str(mart.name), Kept.of(mart.name, version_after(), "plan").table(warehouse.placement)
         with suppress(WarehouseError):  # Its build says what is wrong.
             if (info := stored.tables.info(node)) and not info.is_view and not is_rebuilt_whole(info):
-                return warehouse.why_not_kept(stored.tables.table(node), clone, stored.stop)
+                return warehouse.why_not_cloned(stored.tables.table(node), clone, stored.stop)
         return None
 
     with ThreadPoolExecutor(warehouse.lookups_at_once) as pool:
         found = pool.map(lambda mart: (mart, why(mart)), marts)
-        yield from (cannot_keep(mart.label, reason) for mart, reason in found if reason)
+        yield from (_is_copied(mart.label, reason) for mart, reason in found if reason)
 
 
-def keep(warehouse: Warehouse, mart: Mart, run_id: str, stop: Stop) -> Kept | None:
-    """None if it has no table. The table comes last, since it is what makes the clone count."""
+def keep(warehouse: Warehouse, mart: Mart, run_id: str, stop: Stop) -> str | None:
+    """Returns the reason, if its table had to be copied. The table comes last, since it makes the clone count."""
     placement = warehouse.placement
     table = placement.written(mart.name)
 
-    def attempt() -> Kept | None:
+    def attempt() -> str | None:
         info, kept = warehouse.describe(table, stop, with_fields=False), Kept.of(mart.name, version_after(), run_id)
         if info is None or info.is_view:
             return None
@@ -71,11 +67,11 @@ def keep(warehouse: Warehouse, mart: Mart, run_id: str, stop: Stop) -> Kept | No
         ledger = next((each for each in ledgers if warehouse.describe(each, stop, with_fields=False)), None)
         if ledger:
             warehouse.keep(ledger, kept.ledger(placement), None, stop)
-        warehouse.keep(table, kept.table(placement), info.stamp, stop)
+        why_copied = warehouse.keep(table, kept.table(placement), info.stamp, stop)
         if ledger and not _belong_together(warehouse, table, info, ledger, kept.ledger(placement), stop):
             warehouse.drop(kept.table(placement), stop)  # A write came between the two.
             raise OvertakenError
-        return kept
+        return why_copied
 
     return until_not_overtaken(attempt, stop)
 

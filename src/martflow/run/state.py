@@ -17,7 +17,7 @@ from martflow.project.nodes import Kind
 from martflow.project.project import Project
 from martflow.record.observations import Observations
 from martflow.record.reader import RecordReader
-from martflow.run.keeping import Keeper, unkept
+from martflow.run.keeping import Keeper, uncloned
 from martflow.run.sandbox_tables import SandboxTables
 from martflow.run.standing import Standing
 from martflow.run.stored import Stored
@@ -83,10 +83,10 @@ class Run:
         return kinds
 
     @cached_property
-    def unkept(self) -> list[str]:
-        """For a plan: a sentence for each mart whose rows it would replace with no clone kept."""
+    def uncloned(self) -> list[str]:
+        """For a plan: a sentence for each mart whose table it would have to copy."""
         planned = (self.project.marts[node] for node, choice in self.planned.forecast.items() if choice.builds)
-        return list(unkept(self.stored, planned))
+        return list(uncloned(self.stored, planned))
 
     @property
     def plan(self) -> Plan:

@@ -32,10 +32,6 @@ class MissingTableError(WarehouseError):
     pass
 
 
-class CannotKeepError(WarehouseError):
-    pass
-
-
 class UnreadableSourceError(WarehouseError):
     """A source's file cannot be read, perhaps because it is still being written."""
 
@@ -300,11 +296,11 @@ class Warehouse(Protocol):
     def copy(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
         """As `clone`, for a table that takes the other's place: it stands alone, and has the same labels and grants."""
 
-    def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
-        """Makes a clone that goes after KEPT_LIFETIME. Raises CannotKeepError if none can be made."""
+    def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> str | None:
+        """Makes a clone that goes after KEPT_LIFETIME. If it must copy the rows instead, it returns the reason."""
 
-    def why_not_kept(self, source: TableName, name: TableName, stop: Stop) -> str | None:
-        """Why `keep` would raise, as far as that can be told without trying."""
+    def why_not_cloned(self, source: TableName, name: TableName, stop: Stop) -> str | None:
+        """What `keep` would return, as far as that can be told without trying."""
 
     def drop(self, name: TableName, stop: Stop) -> None:
         """Removes a table or a view of the sandbox, if it is there."""

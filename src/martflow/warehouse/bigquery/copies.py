@@ -1,19 +1,25 @@
-"""Clones and copies of tables. Both are free, and both bring the table's policy tags and row policies along."""
+"""Clones and copies of tables. BigQuery's own are free, and bring the table's policy tags and row policies along."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from google.cloud import bigquery
 
 from martflow.problems import WarehouseError
+from martflow.sql import days
 from martflow.sql.names import TableName, quoted
 from martflow.state.receipts import Stamp
-from martflow.warehouse.bigquery.api import RefusedError
-from martflow.warehouse.bigquery.catalog import Catalog, stamp_labels
-from martflow.warehouse.bigquery.jobs import Jobs, Statement
+from martflow.warehouse.bigquery.api import TRANSIENT_REASONS, RefusedError
+from martflow.warehouse.bigquery.catalog import Catalog, key_of, reference, required_filter, stamp_labels
+from martflow.warehouse.bigquery.jobs import Jobs, Statement, encrypted_with, was_filtered, was_masked
 from martflow.warehouse.bigquery.layout import expiry_option, label_option
+from martflow.warehouse.kept import KEPT_LIFETIME
 from martflow.warehouse.protocol import Query
 from martflow.warehouse.stop import Stop
+
+_LAYOUT = ("schema", "timePartitioning", "rangePartitioning", "clustering", "requirePartitionFilter", "labels")
 
 
 def cloning(source: TableName, name: TableName, stamp: Stamp | None, lifetime: timedelta | None) -> Statement:
@@ -26,6 +32,10 @@ def _statement(
     options = [*([expiry_option(lifetime)] if lifetime else []), *([label_option(labels)] if labels else [])]
     sql = f"CREATE TABLE {quoted(name)} {verb} {quoted(source)}"
     return Statement(Query(f"{sql} OPTIONS ({', '.join(options)})" if options else sql))
+
+
+def _owner_of(table: TableName) -> str:
+    return f"roles/bigquery.dataOwner on {table.project}.{table.dataset}"
 
 
 @dataclass(frozen=True)
@@ -50,15 +60,54 @@ class Copies:
                 )
         except RefusedError as error:
             self.catalog.drop(name)
-            role = f"roles/bigquery.dataOwner on {name.project}.{name.dataset}"
             raise WarehouseError(
-                f"the grants on {source} cannot be carried over: {error.message} That takes {role}."
+                f"the grants on {source} cannot be carried over: {error.message} That takes {_owner_of(name)}."
             ) from None
+
+    def keep(self, source: TableName, name: TableName, stamp: Stamp | None) -> str | None:
+        """Returns the reason, if the table could not be cloned and a query has copied its rows."""
+        self.catalog.ensure_dataset(name, self.stop)
+        try:
+            self.jobs.run(cloning(source, name, stamp, KEPT_LIFETIME), self.stop)
+            return None
+        except RefusedError as error:
+            if error.reason in TRANSIENT_REASONS or not error.reason:
+                raise
+            why = self.why_refused(source, error)
+        # The kept table must never stand half filled, so it is a clone of the finished copy.
+        filled = replace(name, table=f"{name.table}_rows")
+        try:
+            self._fill(source, filled)
+            self.jobs.run(cloning(filled, name, stamp, KEPT_LIFETIME), self.stop)
+        except WarehouseError as error:
+            raise WarehouseError(
+                f"nothing was written, since the present rows cannot be kept for `martflow undo`. "
+                f"A clone was refused: {why} A copy failed too: {error.message}"
+            ) from None
+        finally:
+            self.catalog.drop(filled)
+        return why
+
+    def _fill(self, source: TableName, name: TableName) -> None:
+        """The new table has the policy tags before it has a row. Like staged rows, it has no row policies."""
+        if (table := self.catalog.get(source, self.stop)) is None:
+            raise WarehouseError(f"{source} has gone.")
+        layout = {key: value for key, value in table.to_api_repr().items() if key in _LAYOUT}
+        empty = bigquery.Table.from_api_repr(layout | {"tableReference": reference(name).to_api_repr()})
+        empty.expires = datetime.now(UTC) + KEPT_LIFETIME
+        if key := key_of(table):
+            empty.encryption_configuration = bigquery.EncryptionConfiguration(key)
+        self.catalog.insert(empty, self.stop)
+        rows = Query(f"SELECT * FROM {quoted(source)} AS t WHERE {days.any_partition(required_filter(table), 't')}")
+        writing = {"create_disposition": "CREATE_NEVER", "write_disposition": "WRITE_TRUNCATE_DATA"}
+        job = self.jobs.run(Statement(rows), self.stop, destination=reference(name), **writing, **encrypted_with(key))
+        if was_masked(job) or (was_filtered(job) and not self.catalog.shows_all_rows(source, self.stop)):
+            raise WarehouseError(f"the account is not shown all rows and values of {source}.")
 
     def why_refused(self, source: TableName, error: RefusedError) -> str:
         """For a table that BigQuery will not clone, copy or list the rows of."""
         if error.is_denial:
-            return f"{error.message} A table with row access policies takes more rights to clone."
+            return f"{error.message} To clone a table with row access policies takes {_owner_of(source)}."
         if self._has_fine_grained_dml(source):
             return (
                 f"{source} has fine-grained DML (enable_fine_grained_mutations), "

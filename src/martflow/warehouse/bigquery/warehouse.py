@@ -19,7 +19,7 @@ from martflow.sql.edits import has_declarations, is_ordered
 from martflow.sql.fields import Field
 from martflow.sql.names import TableName, quoted
 from martflow.state.receipts import Stamp
-from martflow.warehouse.bigquery.api import TRANSIENT_REASONS, RefusedError, make_client
+from martflow.warehouse.bigquery.api import RefusedError, make_client
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, info_of
 from martflow.warehouse.bigquery.claims import Claims
 from martflow.warehouse.bigquery.copies import Copies, cloning
@@ -42,7 +42,6 @@ from martflow.warehouse.protocol import (
     LEDGER_FIELDS,
     LOOKUPS_AT_ONCE,
     NOTE_FIELDS,
-    CannotKeepError,
     Charge,
     Estimate,
     Increment,
@@ -259,16 +258,10 @@ class BigQueryWarehouse:
         else:
             Copies(self.jobs, self.catalog, stop).copy(source, name, stamp)
 
-    def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> None:
-        self.catalog.ensure_dataset(name, stop)
-        try:
-            self.jobs.run(cloning(source, name, stamp, KEPT_LIFETIME), stop)
-        except RefusedError as error:
-            if error.reason in TRANSIENT_REASONS or not error.reason:
-                raise
-            raise CannotKeepError(Copies(self.jobs, self.catalog, stop).why_refused(source, error)) from None
+    def keep(self, source: TableName, name: TableName, stamp: Stamp | None, stop: Stop) -> str | None:
+        return Copies(self.jobs, self.catalog, stop).keep(source, name, stamp)
 
-    def why_not_kept(self, source: TableName, name: TableName, stop: Stop) -> str | None:
+    def why_not_cloned(self, source: TableName, name: TableName, stop: Stop) -> str | None:
         try:
             if self.catalog.datasets.get((name.project, name.dataset), stop):
                 self.jobs.dry_run(cloning(source, name, None, KEPT_LIFETIME), stop)

@@ -246,7 +246,7 @@ class DuckDBWarehouse:
                 self.drop(entry.name, stop)
         self.clone(source, name, stamp, stop)
 
-    def why_not_kept(self, source: TableName, name: TableName, stop: Stop) -> str | None:
+    def why_not_cloned(self, source: TableName, name: TableName, stop: Stop) -> str | None:
         return None
 
     def drop(self, name: TableName, stop: Stop) -> None:
