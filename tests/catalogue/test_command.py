@@ -14,7 +14,9 @@ from martflow.catalogue.results import day_results
 from martflow.catalogue.trust import trust_in
 from martflow.planning.outcomes import Status
 from martflow.project.calendar import date_range
-from martflow.record.recent import PastOutcome
+from martflow.record.reader import RecordReader
+from martflow.record.recent import PastOutcome, outcomes_on
+from martflow.warehouse.stop import Stop
 from tests.driver import Site
 from tests.helpers import DAY, on_duckdb
 
@@ -194,6 +196,9 @@ def test_on_bigquery_it_only_reads_and_its_jobs_do_not_grow_with_the_marts(bench
     site.marts(more="SELECT n FROM marts.m", days=("SELECT * FROM raw.t", "mode: partition\npartition_by: day"))
     site.run(DAY, select=["more", "days"])
     assert jobs() == few > 0
+    with site.opened(None) as (_, warehouse):
+        older = outcomes_on(RecordReader(warehouse, Stop(), DAY), [DAY], [f"{site.prefix}more"])
+    assert {node: list(dates) for node, dates in older.items()} == {f"{site.prefix}more": [DAY]}
     tables = tables_of(bench.folder.root / ".martflow/docs")
     assert tables["raw.t"]["description"] == "From the console"
     assert tables["raw.t"]["columns"][0].items() >= {"name": "day", "type": "DATE"}.items()

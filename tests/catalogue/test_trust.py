@@ -37,6 +37,24 @@ def test_waived_rows_leave_a_table_with_its_next_build_and_a_partition_with_a_ba
     assert set(words(folder).values()) == {"Current", "Ready"}
 
 
+@pytest.mark.parametrize("how", ["waived", "snoozed", "only a warning"])
+def test_a_failure_from_before_the_sites_dates_is_a_note_on_the_marts_that_keep_its_rows(folder, how):
+    extra = {"snoozed": f", snooze: {{until: {ago(40)}, reason: known}}", "only a warning": ", severity: warning"}
+    folder.write(CHAIN | {"expectations/raw/prices.yml": f"expectations:\n- {{{POSITIVE}{extra.get(how, '')}}}"})
+    night(folder.settings("catch_up_days = 0"), ago(40), -6900, **(WAIVER if how == "waived" else {}))
+    night(folder, TODAY, 6900)
+
+    def noted():
+        words = f"failed suite:raw.prices for {ago(40)}"
+        return {name for name, each in verdicts(folder).items() if any(words in note for note in each.notes)}
+
+    assert noted() == (set() if how == "only a warning" else {"daily", "lowest"})
+    night(folder, ago(40), last=ago(40), select=["daily"])
+    assert noted() <= {"lowest"}
+    night(folder, TODAY)
+    assert noted() == set()
+
+
 @pytest.mark.parametrize("seed", [0, 1])
 def test_no_mart_with_a_bad_price_is_green_and_no_table_stays_amber_without_one(folder, seed):
     rng, seen = random.Random(seed), set()

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache, partial
 from math import inf
@@ -43,12 +43,21 @@ class Exemption:
     """The tables that have those rows now, or rows that were made from them."""
 
 
-def exemptions_of(facts: Facts) -> list[Exemption]:
+def older_exemptions(facts: Facts) -> list[Exemption]:
+    """Those of the dates before the site's."""
+    if not facts.older:
+        return []
+    past = {node: facts.older.get(node, {}) | facts.past.get(node, {}) for node in {*facts.older, *facts.past}}
+    found = exemptions_of(replace(facts, past=past), before=facts.dates[0])
+    return [each for each in found if each.how != "optional"]  # `status` tells which dates lack a late source.
+
+
+def exemptions_of(facts: Facts, before: date = date.max) -> list[Exemption]:
     project, found = facts.project, []
     writes = cache(partial(_writes, facts))
     order = [node for node in facts.states if node in project.marts]
     for node in (*project.sources, *project.validations):
-        for (how, until), events in _until_passed(facts, node).items():
+        for (how, until), events in _until_passed(facts, node, before).items():
             validation = project.validations.get(node)
             spans = dict.fromkeys([node], _Span(events[0].at, until))
             if validation and not validation.is_check:
@@ -76,12 +85,12 @@ def events_of(facts: Facts, node: str) -> list[Event]:
     return sorted((Event(each.ended_at, day, each) for day in past for each in past[day]), key=lambda each: each.at)
 
 
-def _until_passed(facts: Facts, node: str) -> dict[tuple[How, float], list[Event]]:
+def _until_passed(facts: Facts, node: str, before: date) -> dict[tuple[How, float], list[Event]]:
     """By how they were let through, and when a later run found that the trouble was gone."""
     results = [(each, result_of(facts, node, each.outcome)) for each in events_of(facts, node)]
     grouped = defaultdict[tuple[How, float], list[Event]](list)
     for place, (event, result) in enumerate(results):
-        for how in (each for each in _HOWS if each == result):
+        for how in (each for each in _HOWS if each == result and event.run_date < before):
             passes = _passes(results[place + 1 :], how)
             by_date = _checks_one_date(facts.project, node)
             until = next((each.at for each in passes if not by_date or each.run_date == event.run_date), inf)

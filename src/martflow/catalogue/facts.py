@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cached_property
 
@@ -13,7 +13,16 @@ from martflow.project.calendar import date_range
 from martflow.project.columns import ColumnLineage
 from martflow.project.project import Project
 from martflow.record.reader import RecordReader
-from martflow.record.recent import NightCost, PastDates, PastOutcome, deciding, recent_costs, recent_outcomes
+from martflow.record.recent import (
+    NightCost,
+    PastDates,
+    PastOutcome,
+    deciding,
+    older_failures,
+    outcomes_on,
+    recent_costs,
+    recent_outcomes,
+)
 from martflow.record.sandbox import record_of
 from martflow.reporting.status import MartStatus, statuses
 from martflow.review.flow import with_seeds
@@ -51,6 +60,8 @@ class Facts:
     showing_values: Collection[str] = ()
     """The validations whose values may be shown today. The record can be older than a setting or a policy tag."""
     costs: Sequence[NightCost] = ()
+    older: Mapping[str, PastDates] = field(default_factory=dict)
+    """As `past`, for the earlier dates on which a failure was waived or snoozed."""
 
     @property
     def as_of(self) -> date:
@@ -111,6 +122,7 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
         warnings=stored.warnings(),
         showing_values=showing,
         costs=recent_costs(stored.record.production, dates[0], dates[-1]) if dates else (),
+        older=_older(project, stored.record.production, dates[0]) if dates else {},
     )
 
 
@@ -131,6 +143,28 @@ def _past(project: Project, warehouse: Warehouse, dates: list[date]) -> dict[str
         elif warehouse.placement.holds(mart.name):
             past[node] = own
     return past
+
+
+def _older(project: Project, record: RecordReader, before: date) -> dict[str, PastDates]:
+    """Only of the nodes that those failures can have reached."""
+    critical = {
+        (node, validation.key_of(entry))
+        for node, validation in project.validations.items()
+        for entry in validation.entries
+        if entry.expectation.severity == "critical"
+    }
+    # The record has a snoozed failure as a warning.
+    failures = {
+        (node, day)
+        for node, day, key, is_waived in older_failures(record, before)
+        if node in project.validations and (is_waived or (node, key) in critical)
+    }
+    if not failures:
+        return {}
+    validations = [project.validations[node] for node, _ in failures]
+    guarded = (str(each.table) for each in validations if not each.is_check)
+    nodes = project.order.with_descendants([*(each.id for each in validations), *guarded])
+    return outcomes_on(record, {day for _, day in failures}, nodes)
 
 
 def _described(project: Project, warehouse: Warehouse, nodes: list[str]) -> dict[str, TableInfo]:

@@ -11,11 +11,11 @@ from datetime import date, timedelta
 from typing import Literal
 
 from martflow.catalogue.causes import Cause, Kind, failure, let_through, no_run
-from martflow.catalogue.exemptions import Exemption
+from martflow.catalogue.exemptions import Exemption, older_exemptions
 from martflow.catalogue.facts import Facts
 from martflow.catalogue.results import result_of
 from martflow.planning.outcomes import Status
-from martflow.project.calendar import date_range
+from martflow.project.calendar import date_range, date_spans
 from martflow.project.nodes import suite_id
 from martflow.record.recent import deciding
 from martflow.state.verdicts import State
@@ -44,7 +44,7 @@ _VERDICTS: dict[str, tuple[Tone, str]] = {
     "Not checked": ("plain", "No run has looked at it for the latest date."),
     "Behind a source": ("plain", "A source has changed since. The next run takes that in."),
     "Older SQL": ("plain", "Its rows are from before a change to the project's files."),
-    "Current": ("good", "It is up to date, and rests on no failed check."),
+    "Current": ("good", "It is up to date, and rests on no recent failed check."),
     "Ready": ("good", "Its rows had come, and failed no check."),
     "Passed": ("good", "No expectation holds anything back."),
 }
@@ -99,6 +99,14 @@ class _Judge:
             for holder in each.holders:
                 self._held[holder][each.node, each.how].append(each)
         self._worded: dict[object, Cause] = {}
+        self._older = defaultdict[str, list[str]](list)
+        for each in older_exemptions(facts):
+            dates = date_spans(sorted({event.run_date for event in each.events}))
+            words = (
+                f"It still rests on rows that failed {self._project.label(each.node)} for {dates}, and were {each.how}."
+            )
+            for holder in each.holders - {each.node}:
+                self._older[holder].append(words)
 
     def of_a_guard(self, node: str) -> Trust:
         """A source or a validation query."""
@@ -240,6 +248,8 @@ class _Judge:
         for each in self._project.validations.keys() & {node, suite_id(node)}:
             if (last := self._facts.last_outcome(each)) and result_of(self._facts, each, last[1]) == "warning":
                 yield f"For {last[0]}, an expectation that only warns was not met."
+        # These change no verdict, or one waived day would mark an incremental mart for ever.
+        yield from self._older.get(node, ())
 
 
 def _worst(applies: dict[str, object]) -> str:

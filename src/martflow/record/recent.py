@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from martflow.planning.outcomes import Status
 from martflow.project.nodes import suite_id
 from martflow.record.reader import RecordReader
 from martflow.record.tables import EXPECTATIONS, NODES, RUNS
+from martflow.sql import days
+from martflow.warehouse.protocol import Parameter
 
 _DATES = "WHERE run_date BETWEEN @first AND @last"
 
@@ -54,7 +56,28 @@ PastDates = dict[date, list[PastOutcome]]
 
 
 def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, PastDates]:
-    runs = record.select(RUNS, "DISTINCT run_id", f"{_DATES} AND backfill IS NOT NULL", first=first, last=last)
+    return _outcomes(record, _DATES, "TRUE", "TRUE", first=first, last=last)
+
+
+def older_failures(record: RecordReader, before: date) -> list[tuple[str, date, str | None, bool]]:
+    """Each unmet expectation that let its rows through: its node, date and key, and whether it was waived."""
+    columns = "DISTINCT node_id, run_date, expectation_key, result != 'warning' AS is_waived"
+    waived = "node_status = 'waived' AND result IN ('failed', 'error')"
+    where = f"WHERE run_date < @before AND ({waived} OR (node_status = 'succeeded' AND result = 'warning'))"
+    return [tuple(row.values()) for row in record.select(EXPECTATIONS, columns, where, before=before)]
+
+
+def outcomes_on(record: RecordReader, dates: Collection[date], nodes: Collection[str]) -> dict[str, PastDates]:
+    """Without the expectations that were met."""
+    on_dates = f"WHERE run_date IN ({', '.join(map(days.literal, sorted(dates)))})"
+    of_nodes = "node_id IN UNNEST(SPLIT(@nodes, '|'))"
+    return _outcomes(record, on_dates, of_nodes, "result != 'passed'", nodes="|".join(sorted(nodes)))
+
+
+def _outcomes(
+    record: RecordReader, on_dates: str, of_nodes: str, of_findings: str, **parameters: Parameter
+) -> dict[str, PastDates]:
+    runs = record.select(RUNS, "DISTINCT run_id", f"{on_dates} AND backfill IS NOT NULL", **parameters)
     backfills = {row["run_id"] for row in runs}
 
     findings: dict[tuple[str, date, int], list[PastFinding]] = defaultdict(list)
@@ -62,7 +85,7 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
         "node_id, run_date, UNIX_MICROS(checked_at) AS ended, "
         "expectation_key, expectation_type, column_name, result, expected, observed"
     )
-    for row in record.select(EXPECTATIONS, columns, _DATES, first=first, last=last):
+    for row in record.select(EXPECTATIONS, columns, f"{on_dates} AND {of_nodes} AND {of_findings}", **parameters):
         node, day, ended, *finding = row.values()
         findings[node, day, ended].append(PastFinding(*finding))
 
@@ -71,7 +94,7 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
         "NULLIF(blocked_by, '[]') AS causes, waiver_reason, waived_by, IF(kind = 'validation', message, NULL) AS said, "
         "kind = 'source' AND status = 'skipped' AND definition_hash IS NOT NULL AS went_without"
     )
-    rows = record.select(NODES, columns, f"{_DATES} AND ended_at IS NOT NULL", first=first, last=last)
+    rows = record.select(NODES, columns, f"{on_dates} AND {of_nodes} AND ended_at IS NOT NULL", **parameters)
     # Of the skipped marts, only an unchanged one has a count of rows. Its suite is skipped with it.
     unchanged = {
         (node, row["run_date"], row["run_id"])
