@@ -350,9 +350,7 @@ def test_a_repair_checks_a_rejected_day_before_a_table_takes_it_in(site):
 def test_past_dates_with_no_rows_are_told_in_one_line_and_can_be_given_up(site):
     guard(load(site, {1: 1, 4: 4}).marts(daily=DAILY), "daily", POSITIVE).run(march(1))
     told = [each for each in site.run(march(4)).mended if "could not be built" in each]
-    assert [each.partition(" for ")[2] for each in told] == [
-        "2025-03-02 to 2025-03-03: not published: its suite failed."
-    ]
+    assert [each.partition(" for ")[2] for each in told] == ["2025-03-02 to 2025-03-03: its suite failed."]
     ((_, command),) = site.run(repair=True).remedies
     site.command(command)
     assert listed(site) == {}

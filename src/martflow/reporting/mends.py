@@ -26,8 +26,8 @@ def mend_sentences(project: Project, mends: Sequence[Mend]) -> list[str]:
         if outcome.kind.is_built and outcome.status == Status.SUCCEEDED:
             alike[outcome.id, True, _why(project, mend)].add(mend.run_date)
         elif outcome.is_rejected and rejections[outcome.id] > 1:
-            # The rest of each message names that date's own staged table.
-            alike[outcome.id, False, outcome.message.partition(". ")[0].rstrip(".") + "."].add(mend.run_date)
+            # Their own messages differ, since each names the staged table of its date.
+            alike[outcome.id, False, "its suite failed."].add(mend.run_date)
         elif outcome.causes and (outcome.kind.is_built or outcome.is_root_cause):
             alike[outcome.id, False, outcome.message.partition("\n")[0]].add(mend.run_date)
     sentences = []

@@ -15,6 +15,7 @@ from martflow.state.wording import why_held, why_unwatched
 Way = Literal["repair", "wait", "redefined", "backfill", "restate", "refresh", "accept"]
 """What settles a listed date. One that waits is repaired once the dates that it reads are settled."""
 DECISIONS: tuple[Way, ...] = ("backfill", "restate", "refresh", "accept")
+_OLDER_SQL = "on older SQL"
 
 
 @dataclass(frozen=True)
@@ -198,8 +199,8 @@ def state_line(marts: Mapping[str, MartStatus]) -> str:
         "missing or stale": lambda each: each.missing or each.stale,
         "not built": lambda each: each.state == "unbuilt",
         "with rewritten dates": lambda each: each.rewritten,
-        "behind a source": lambda each: each.is_behind,
-        "on older SQL": lambda each: each.redefined or each.on_older_sql,
+        "with a changed source": lambda each: each.is_behind,
+        _OLDER_SQL: lambda each: each.redefined or each.on_older_sql,
     }
     counts = defaultdict[str, int](int)
     for status in marts.values():
@@ -208,5 +209,7 @@ def state_line(marts: Mapping[str, MartStatus]) -> str:
     total = counted(len(marts), "mart")
     if not counts:
         return f"{total}, all current."
+    if counts.keys() == {_OLDER_SQL}:  # As after every edit of an incremental mart. Nothing has gone wrong.
+        return f"{total}, none missing or stale. Older SQL built some dates of {counts[_OLDER_SQL]:,}."
     details = ", ".join(f"{counts[words]:,} {words}" for words in kinds if words in counts)
     return f"Out of date: {sum(counts.values()):,} of {total} ({details})."
