@@ -1,7 +1,9 @@
 import gc
 import os
 import tempfile
+from pathlib import Path
 
+import certifi
 import pytest
 
 # Before anything imports Prefect: no test may see the developer's own profile, or reach beyond loopback.
@@ -9,6 +11,10 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "GITHUB
     del os.environ[name]
 _home = tempfile.TemporaryDirectory(prefix="martflow-tests-")
 os.environ.update(PREFECT_HOME=_home.name, DO_NOT_TRACK="1", NO_GCE_CHECK="true", NO_COLOR="1")
+# Each new client of Prefect's parses every certificate that it trusts, and loopback needs none.
+_certificate = Path(_home.name, "certificate.pem")
+_certificate.write_text(certifi.contents().strip().rpartition("\n\n")[2])
+os.environ["PREFECT_API_SSL_CERT_FILE"] = str(_certificate)
 gc.set_threshold(50_000)  # As the command does.
 
 from martflow.orchestration.server.local import serving_ui  # noqa: E402

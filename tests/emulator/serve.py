@@ -35,6 +35,7 @@ sys.modules["pandas"] = None  # DuckDB would search the disk for it with each pa
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # It warns of each PARTITION BY that DuckDB lacks.
 settings.data_dir = folder / "data"
 importlib.import_module("speed")  # And through it, the mends.
+importlib.import_module("lookups")
 listener = socket.create_server(("127.0.0.1", 0))
 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)

@@ -89,7 +89,7 @@ def with_marts_of_one_date(folder):
 @pytest.mark.parametrize("asked", [2, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_first_command_after_a_mistyped_date_forgets_it(folder, api, asked):
     with_marts_of_one_date(folder).run(day=march(2))
-    folder.run(day=date(2925, 3, 3))
+    folder.run(day=date(2205, 3, 3))
     result = pasted(folder, folder.run(day=march(asked)))
     assert result.code == 0
     assert last_line(result.stdout) == "3 marts, all current."
@@ -99,7 +99,7 @@ def test_the_first_command_after_a_mistyped_date_forgets_it(folder, api, asked):
 def test_the_alert_of_a_mistyped_date_has_the_command_that_forgets_it(nights):
     with_marts_of_one_date(nights.folder)
     nights.night(1)
-    nights.start("daily", date="2925-03-02")
+    nights.start("daily", date="2205-03-02")
     refused = nights.night(2)
     assert {commands_in(each)[0] for each in refused.alerts["main"]} == {refused.first_command}
     assert "Retry" not in refused.page

@@ -3,7 +3,7 @@
 import ctypes
 import re
 import threading
-from functools import cache
+from functools import cache, lru_cache
 from unittest import mock
 
 import wasmtime
@@ -27,6 +27,7 @@ _NOT_IN_BIGQUERY = (
 )
 _lock = threading.RLock()
 _catalogs = {}
+_REMEMBERED = 2000  # Most statements are martflow's own, and come again.
 
 
 class _Client(wasm_client.WasmClient):
@@ -93,11 +94,12 @@ def field_of(name, kind):
     return field | {"fields": [field_of(each.get("field_name", ""), each["field_type"]) for each in inner]}
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def table_paths(sql):
     """The names of the tables that a statement reads or changes rows of, each as the identifiers written."""
     request = service.ExtractTableNamesFromStatementRequest(sql_statement=sql, options=language())
     reply = _call("ExtractTableNamesFromStatement", request, service.ExtractTableNamesFromStatementResponse)
-    return [tuple(each.table_name_segment) for each in reply.table_name]
+    return tuple(tuple(each.table_name_segment) for each in reply.table_name)
 
 
 class Script:
@@ -145,10 +147,18 @@ class Script:
                     column = table.column.add(name=field["name"], type=type_of(field), is_writable_column=True)
                     column.is_pseudo_column = field.get("pseudo", False)
         request.sql_statement = sql
-        with _lock:
-            request.registered_catalog_id = _registered(request.simple_catalog)
-            request.ClearField("simple_catalog")
-            return _call("Analyze", request, service.AnalyzeResponse).resolved_statement
+        return service.AnalyzeResponse.FromString(
+            _analysis(request.SerializeToString(deterministic=True))
+        ).resolved_statement
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _analysis(serialized):
+    request = service.AnalyzeRequest.FromString(serialized)
+    with _lock:
+        request.registered_catalog_id = _registered(request.simple_catalog)
+        request.ClearField("simple_catalog")
+        return _call("Analyze", request, service.AnalyzeResponse).SerializeToString()
 
 
 def _registered(catalog):
