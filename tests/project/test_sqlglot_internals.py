@@ -2,6 +2,7 @@
 
 _retreat, _index: bound the parser's backtracking
 _parse_function_call, _curr, _tokens: let a temporary function take a built-in's name, and keep `CAST … FORMAT`
+_parse_pipe_syntax_aggregate_group_order_by, _prev: sort as `GROUP AND ORDER BY` says
 _parse_table_parts: keep the place where a table's name starts
 _parse_table, _match_pair, _match, _parse_id_var, UNNEST_OFFSET_ALIAS_TOKENS: read `WITH OFFSET` after an array path
 SUPPORTS_IMPLICIT_UNNEST: turn off its guess at array paths, which loses real tables
@@ -41,6 +42,11 @@ def test_retreat_and_index_bound_backtracking():
 def test_parse_function_call_lets_a_temporary_function_take_a_known_name():
     assert not parse_script("SELECT nvl(1, 2)", "m.sql").query.find(exp.Anonymous)
     assert parse_script("CREATE TEMP FUNCTION nvl(a INT64) AS (a); SELECT nvl(1)", "m.sql").query.find(exp.Anonymous)
+
+
+def test_the_aggregate_step_of_a_pipe_sorts_by_its_keys_first():
+    query = parse_script("FROM d.t |> AGGREGATE SUM(n) AS s DESC GROUP AND ORDER BY a, b DESC", "m.sql").query
+    assert query.find(exp.Order).sql("bigquery") == "ORDER BY a, b DESC, s DESC"
 
 
 def test_tokens_give_the_type_and_the_format_of_a_cast():

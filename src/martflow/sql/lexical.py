@@ -75,7 +75,7 @@ def _gaps(tokens: Sequence[Token], kinds: Sequence[T], places: Sequence[int]) ->
                 tokens[index + 1].start,
                 "a comma with nothing before it. Remove it, or add what is missing.",
             )
-        elif kind in _NEEDS_SOMETHING and following in _ENDS:
+        elif kind in _NEEDS_SOMETHING and following in _ENDS and not _is_group_and_order(tokens, index):
             yield token.start, f"nothing follows {token.text.upper()}. Complete it or remove it."
         elif kind == T.IN and following == T.L_PAREN and kinds[index + 2] == T.R_PAREN:
             yield token.start, "the list after IN is empty. Give it at least one value."
@@ -84,6 +84,11 @@ def _gaps(tokens: Sequence[Token], kinds: Sequence[T], places: Sequence[int]) ->
             first += 2 * (kinds[first] == T.ALIAS)  # AS STRUCT or AS VALUE
             if kinds[first] in _ENDS:
                 yield token.start, "SELECT lists no columns. Name them, or write *."
+
+
+def _is_group_and_order(tokens: Sequence[Token], index: int) -> bool:
+    """Whether it is the AND of pipe syntax's GROUP AND ORDER BY."""
+    return [each.text.upper() for each in tokens[index - 1 : index + 2]] == ["GROUP", "AND", "ORDER BY"]
 
 
 def _structure(tokens: Sequence[Token], kinds: Sequence[T], places: Sequence[int]) -> Iterator[Mistake]:

@@ -109,6 +109,21 @@ class _Parser(BigQueryParser):
             function.meta["start"] = start
         return function
 
+    def _parse_pipe_syntax_aggregate_group_order_by(
+        self, query: exp.Select, group_by_exists: bool = True
+    ) -> exp.Select:
+        """GROUP AND ORDER BY sorts by every key, and sorted aggregates come after the keys. sqlglot does neither."""
+        sorts_all = self._prev.token_type == TokenType.ORDER_BY
+        of_aggregates = query.args.pop("order", None) if group_by_exists else None
+        query = super()._parse_pipe_syntax_aggregate_group_order_by(query, group_by_exists)
+        if not group_by_exists:
+            return query
+        given = {each.this: each for each in query.args["order"].expressions} if query.args.get("order") else {}
+        keys = [key for key in query.args["group"].expressions if sorts_all or key in given]
+        orders = [given.get(key) or exp.Ordered(this=key.copy(), nulls_first=True) for key in keys]
+        orders += of_aggregates.expressions if of_aggregates else []
+        return query.order_by(*orders, append=False, copy=False) if orders else query
+
     def _parse_table_parts(self, *args: Any, **kwargs: Any) -> Any:
         """sqlglot loses where a name starts when it splits one such as `project.dataset`.table."""
         start = self._curr.start if self._curr else 0
