@@ -2,7 +2,7 @@
 
 _retreat, _index: bound the parser's backtracking
 _parse_function_call, _curr, _tokens: let a temporary function take a built-in's name, and keep `CAST … FORMAT`
-_parse_pipe_syntax_aggregate_group_order_by, _prev: sort as `GROUP AND ORDER BY` says
+_parse_pipe_syntax_aggregate_group_order_by, _prev, _match_text_seq: sort as `GROUP AND ORDER BY` says
 _parse_table_parts: keep the place where a table's name starts
 _parse_table, _match_pair, _match, _parse_id_var, UNNEST_OFFSET_ALIAS_TOKENS: read `WITH OFFSET` after an array path
 SUPPORTS_IMPLICIT_UNNEST: turn off its guess at array paths, which loses real tables

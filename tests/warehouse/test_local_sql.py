@@ -181,6 +181,7 @@ def test_an_array_in_a_struct_leaves_empty_for_null(answer):
         ("|> AGGREGATE MAX(x) AS n GROUP AND ORDER BY NULLIF(x, 2) AS k |> LIMIT 1 |> SELECT n", 2),
         ("|> AGGREGATE MAX(x) AS n DESC GROUP BY x < 3 AS k DESC, x |> LIMIT 1 |> SELECT n", 2),
         ("|> AGGREGATE MAX(x) AS n ASC GROUP BY x < 3 AS k DESC, x |> LIMIT 1 |> SELECT n", 1),
+        ("|> AGGREGATE GROUP AND ORDER BY -x AS k |> LIMIT 1", -3),
         ("|> DISTINCT |> AGGREGATE COUNT(*) AS n", 3),
         ("|> WHERE x > 5 |> RIGHT JOIN (SELECT 1 AS y) ON x = y |> AGGREGATE COUNT(*) AS n", 1),
         ("|> EXTEND x * 2 AS y |> AS u |> WHERE u.y * 1.5 > 6 |> AGGREGATE COUNT(*) AS n", 2),

@@ -113,6 +113,8 @@ class _Parser(BigQueryParser):
         self, query: exp.Select, group_by_exists: bool = True
     ) -> exp.Select:
         """GROUP AND ORDER BY sorts by every key, and sorted aggregates come after the keys. sqlglot does neither."""
+        if not group_by_exists and self._match_text_seq("GROUP", "AND", advance=False):  # It would read a column.
+            return query.select(append=False, copy=False)
         sorts_all = self._prev.token_type == TokenType.ORDER_BY
         of_aggregates = query.args.pop("order", None) if group_by_exists else None
         query = super()._parse_pipe_syntax_aggregate_group_order_by(query, group_by_exists)
