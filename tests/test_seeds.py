@@ -223,6 +223,15 @@ def test_check_names_each_mistake(folder, files, expected):
     assert expected in "{path}:{line}: {message}".format(**error)
 
 
+def test_a_seed_can_opt_out_of_its_folders_policies_as_the_error_says(folder):
+    policy = "row_policies: {a: {grantees: ['group:a@example.com'], filter: n = 1}}"
+    folder.write({"sql/t.csv": "n\n1\n", "sql/_defaults.yml": f"{policy}\ncolumns: {{n: {{policy_tag: {TAG}}}}}"})
+    told = str(folder.cli("check", "--json").json["errors"])
+    assert "give the column n `policy_tag: none` in sql/t.yml" in told
+    assert "set `row_policies: null` in sql/t.yml" in told
+    assert folder.write({"sql/t.yml": "row_policies: null\ncolumns: {n: {policy_tag: none}}"}).cli("check").code == 0
+
+
 def test_git_shows_an_edited_and_a_removed_seed(folder):
     folder.marts(reader="FROM ref.gone").write({f"sql/ref/{name}.csv": "n\n1\n" for name in ("same", "edited", "gone")})
     commit_all(folder.root)

@@ -115,17 +115,22 @@ def _typed_but_absent(mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
 
 
 def _restricted(mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
-    places = [
-        mart.places[f"columns.{name}"]
+    def refusal(place: Location, way_out: str) -> Problem:
+        fault = f"the seed {mart.label} can have no policy tag or row policy. A seed's {IN_THE_OPEN}"
+        return Problem(place, f"{fault} Or, if it is not restricted, {way_out}.")
+
+    own_file = Path(mart.path).with_suffix(".yml").as_posix()
+    tagged = [
+        name
         for name, column in mart.settings.columns.items()
         if column.policy_tag not in (None, UNRESTRICTED) and find_field(fields, name)
     ]
+    for name in tagged:
+        yield refusal(mart.places[f"columns.{name}"], f"give the column {name} `policy_tag: none` in {own_file}")
     if mart.settings.row_policies:
-        places.append(mart.places["row_policies"])
-    if not places and mart.policy_tags and mart.policy_tags(fields):  # Someone has tagged its table by hand.
-        places.append(Location(mart.path))
-    for place in places[:1]:
-        yield Problem(place, f"the seed {mart.label} can have no policy tag or row policy. A seed's {IN_THE_OPEN}")
+        yield refusal(mart.places["row_policies"], f"set `row_policies: null` in {own_file}")
+    if not tagged and mart.policy_tags and mart.policy_tags(fields):
+        yield refusal(Location(mart.path), "remove the tags that were set on its table by hand")
 
 
 def _as_text(field: Field) -> str:
