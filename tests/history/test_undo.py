@@ -167,7 +167,7 @@ def test_a_table_that_cannot_be_cloned_is_copied_and_the_plan_and_the_run_say_so
     (warning,) = succeeds(site.run(march(2))).warnings
     assert "takes roles/bigquery.dataOwner" in warning.message
     assert site.rows("SELECT * FROM marts.m") != before
-    assert site.undo("m").has_succeeded
+    assert "so a query copies it" in site.undo("m").lines[1]
     assert site.rows("SELECT * FROM marts.m") == before
     site.marts(m=(LATEST[0].replace(", n", ""), LATEST[1] + "\ndropped_columns: [n]"))
     assert "BigQuery can neither rename nor drop the column n" in errors_of_check(site)

@@ -38,6 +38,8 @@ class Undone:
     """By the next night."""
     replaced_again: list[date] = field(default_factory=list)
     """The partitions that lie in the window of its next date."""
+    why_copied: str | None = None
+    """Why the rows that it replaced could not be kept in a clone."""
     error: str | None = None
 
 
@@ -88,7 +90,7 @@ class Undo:
         if unfinished:  # What it has left of the table says less than the clone that it made first.
             present = self._source(mart, last)
         if not (self.dry_run or unfinished):
-            keep(self._warehouse, mart, self.run_id, self._stop)
+            undone = replace(undone, why_copied=keep(self._warehouse, mart, self.run_id, self._stop))
             doubt_readers(self.stored, node, kept.version)
         putting = PuttingBack(self.stored, self._warehouse, mart, source, info)
         if ledger:
