@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 
 import pytest
 
@@ -15,7 +15,7 @@ from martflow.catalogue.trust import trust_in
 from martflow.planning.outcomes import Status
 from martflow.project.calendar import date_range
 from martflow.record.reader import RecordReader
-from martflow.record.recent import PastOutcome, outcomes_on
+from martflow.record.recent import PastOutcome, older_outcomes
 from martflow.warehouse.stop import Stop
 from tests.driver import Site
 from tests.helpers import DAY, on_duckdb
@@ -197,7 +197,12 @@ def test_on_bigquery_it_only_reads_and_its_jobs_do_not_grow_with_the_marts(bench
     site.run(DAY, select=["more", "days"])
     assert jobs() == few > 0
     with site.opened(None) as (_, warehouse):
-        older = outcomes_on(RecordReader(warehouse, Stop(), DAY), [DAY], [f"{site.prefix}more"])
+        older = older_outcomes(
+            RecordReader(warehouse, Stop(), DAY),
+            date.max,
+            [("suite:x", DAY, 0), ("suite:x", date.max, 0)],
+            [f"{site.prefix}more"],
+        )
     assert {node: list(dates) for node, dates in older.items()} == {f"{site.prefix}more": [DAY]}
     tables = tables_of(bench.folder.root / ".martflow/docs")
     assert tables["raw.t"]["description"] == "From the console"

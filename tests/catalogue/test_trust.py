@@ -14,6 +14,9 @@ from tests.helpers import short
 
 pytestmark = pytest.mark.slow
 MARTS = ("clean", "joined", "shown", "report", "daily", "lowest", "apart")
+FURTHER = [
+    pytest.param(each, seed, marks=pytest.mark.long) for each in ("raw/prices", "marts/daily") for seed in range(2, 8)
+]
 
 
 def words(folder):
@@ -45,7 +48,7 @@ def test_a_failure_from_before_the_sites_dates_is_a_note_on_the_marts_that_keep_
     night(folder, TODAY, 6900)
 
     def noted():
-        words = f"failed suite:raw.prices for {ago(40)}"
+        words = f"the suite of raw.prices failed for {ago(40)}"
         return {name for name, each in verdicts(folder).items() if any(words in note for note in each.notes)}
 
     assert noted() == (set() if how == "only a warning" else {"daily", "lowest"})
@@ -74,6 +77,95 @@ def test_no_mart_with_a_bad_price_is_green_and_no_table_stays_amber_without_one(
             assert found[name].is_in_trouble or not is_bad
             seen.add(is_bad)
     assert seen == {True, False}
+
+
+BY_DAY = "mode: partition\npartition_by: day\nrestate: always"
+DATED = {
+    "sql/daily.sql": "SELECT day, MIN(price) AS price FROM raw.prices WHERE day = @run_date GROUP BY day",
+    "sql/daily.yml": BY_DAY,
+    "sql/shown.sql": "CREATE VIEW marts.shown AS SELECT day, price FROM marts.daily",
+    "sql/rolling.sql": "SELECT @run_date AS day, MIN(price) AS price FROM marts.shown WHERE day BETWEEN @run_date - 1 AND @run_date",
+    "sql/rolling.yml": BY_DAY,
+    "sql/latest.sql": "SELECT MIN(price) AS price FROM raw.prices WHERE day = @run_date",
+    "sql/lowest.sql": "SELECT MIN(price) AS price FROM marts.rolling",
+}
+
+
+def with_prices(folder, prices):
+    return folder.write({"data/raw/prices.csv": "day,price\n" + "".join(f"{day},{n}\n" for day, n in prices.items())})
+
+
+@pytest.mark.parametrize(("guarded", "seed"), [("raw/prices", 0), ("marts/daily", 1), *FURTHER])
+def test_a_waived_day_marks_just_the_marts_that_hold_it_through_corrections_and_undos(folder, guarded, seed):
+    suite = f"date_column: day\nexpectations: [{{{POSITIVE}}}]"
+    folder.write(DATED | {f"expectations/{guarded}.yml": suite})
+    rng, prices, seen = random.Random(seed), {}, set()
+    waiver = {"waive": [f"suite:{guarded.replace('/', '.')}"], "reason": "Known"}
+    names = ["daily", "shown", "rolling", "lowest", *(["latest"] if guarded == "raw/prices" else [])]
+
+    def check(step):
+        found = verdicts(folder)
+        for name in names:
+            ((lowest,),) = folder.rows(f"SELECT MIN(price) FROM marts.{name}")
+            assert any(each.kind == "waived" for each in found[name].causes) == (lowest < 0), (step, name, prices)
+            seen.add(lowest < 0)
+
+    for back in reversed(range(6)):
+        prices[ago(back)] = -1 if back == 5 else rng.choice([-1, 2, 3])
+        night(with_prices(folder, prices), ago(back), **waiver)
+        check(f"the night of {ago(back)}")
+        if (bad := [day for day in prices if prices[day] < 0]) and rng.random() < 0.6:
+            prices[day := rng.choice(bad)] = 9
+            night(with_prices(folder, prices), day, last=day, select=["raw.prices+"], **waiver)
+            check(f"the backfill of {day}")
+            if rng.random() < 0.5:
+                assert folder.cli("undo", "--select", rng.choice(["daily", "rolling"])).code == 0
+                check("the undo")
+    assert seen == {True, False}
+
+
+def test_old_dates_that_were_built_from_newly_waived_rows_keep_the_mark(folder):
+    night(folder.write(CHAIN).settings("catch_up_days = 0"), TODAY, -5, **WAIVER)
+    night(folder, ago(40), last=ago(40), select=["daily"])
+    night(folder, TODAY, 5)
+    assert ("waived", "suite:raw.prices") in causes(verdicts(folder)["daily"])
+    night(folder, ago(40), last=ago(40), select=["daily"])
+    assert ("waived", "suite:raw.prices") not in causes(verdicts(folder)["daily"])
+
+
+def test_a_renamed_mart_keeps_its_mark(folder):
+    suite = f"expectations: [{{{POSITIVE}}}]"
+    daily = {"sql/daily.sql": DATED["sql/daily.sql"], "sql/daily.yml": BY_DAY, "expectations/marts/daily.yml": suite}
+    prices = {ago(1): -1, TODAY: 2}
+    night(with_prices(folder.write(daily), prices), ago(1), waive=["suite:marts.daily"], reason="Known")
+    for path in daily:
+        (folder.root / path).rename(folder.root / path.replace("daily", "days"))
+    night(folder.write({"sql/days.yml": f"{BY_DAY}\nrenamed_from: marts.daily"}), TODAY)
+    assert words(folder)["days"] == "Waived failure"
+
+
+@pytest.mark.parametrize(
+    ("then", "word"),
+    [(f"snooze: {{until: {TODAY}, reason: known}}", "Snoozed failure"), ("severity: warning", "Current")],
+)
+def test_whether_a_failure_was_snoozed_does_not_depend_on_todays_suite(folder, then, word):
+    night(folder.write(CHAIN | {"expectations/raw/prices.yml": f"expectations: [{{{POSITIVE}, {then}}}]"}), TODAY, -5)
+    for now in (POSITIVE, "type: expect_column_values_to_not_be_null, kwargs: {column: sku}"):
+        assert words(folder.write({"expectations/raw/prices.yml": f"expectations: [{{{now}}}]"}))["report"] == word
+
+
+def test_a_mart_is_in_doubt_while_a_validation_query_that_reads_it_fails(folder):
+    check = {
+        "expectations/_checks/c.sql": "FROM marts.daily",
+        "expectations/_checks/c.yml": f"expectations: [{{{POSITIVE}}}]",
+    }
+    night(with_prices(folder.write(DATED | check), {TODAY: -1}), TODAY)
+    assert (words(folder)["daily"], words(folder)["latest"]) == ("In doubt", "Current")
+    assert causes(verdicts(folder)["daily"]) == [("failed", "check:c")]
+    night(folder, TODAY, waive=["check:c"], reason="Known")
+    assert words(folder)["daily"] == "Waived failure"
+    night(with_prices(folder, {TODAY: 1}), TODAY)
+    assert words(folder)["daily"] == "Current"
 
 
 def test_a_suite_that_checks_one_date_is_not_cleared_by_the_next(folder):

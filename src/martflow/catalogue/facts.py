@@ -11,6 +11,7 @@ from martflow.planning.deadlines import due_by_the_calendar
 from martflow.problems import WarehouseError
 from martflow.project.calendar import date_range
 from martflow.project.columns import ColumnLineage
+from martflow.project.nodes import suite_id
 from martflow.project.project import Project
 from martflow.record.reader import RecordReader
 from martflow.record.recent import (
@@ -18,8 +19,9 @@ from martflow.record.recent import (
     PastDates,
     PastOutcome,
     deciding,
-    older_failures,
-    outcomes_on,
+    let_through,
+    merged,
+    older_outcomes,
     recent_costs,
     recent_outcomes,
 )
@@ -28,8 +30,9 @@ from martflow.reporting.status import MartStatus, statuses
 from martflow.review.flow import with_seeds
 from martflow.review.sources import LiveSources, LocalSources
 from martflow.run.stored import Stored
-from martflow.sql.fields import of_fields
+from martflow.sql.fields import Field, of_fields
 from martflow.sql.types import UNKNOWN
+from martflow.state.reads import Reads
 from martflow.state.survey import Survey
 from martflow.state.verdicts import MartState
 from martflow.warehouse.protocol import TableInfo, Warehouse
@@ -56,12 +59,13 @@ class Facts:
     tables: Mapping[str, TableInfo]
     """As the warehouse has them."""
     lineage: ColumnLineage
+    reads: Reads
     warnings: Sequence[str] = ()
     showing_values: Collection[str] = ()
     """The validations whose values may be shown today. The record can be older than a setting or a policy tag."""
     costs: Sequence[NightCost] = ()
     older: Mapping[str, PastDates] = field(default_factory=dict)
-    """As `past`, for the earlier dates on which a failure was waived or snoozed."""
+    """As `past`, for the earlier dates that a waived or snoozed failure can have reached."""
 
     @property
     def as_of(self) -> date:
@@ -76,6 +80,12 @@ class Facts:
     def is_overdue(self) -> bool:
         """Whether a date has fallen due for which no run has been started."""
         return bool(self.latest) and self.last_due > self.as_of
+
+    def marts_checked_by(self, node: str) -> list[str]:
+        """Those that a validation query reads. They are published before it runs, so it holds none of them back."""
+        validation = self.project.validations.get(node)
+        tables = map(str, validation.reads) if validation and validation.is_check else ()
+        return [each for each in tables if each in self.project.marts]
 
     def last_outcome(self, node: str) -> tuple[date, PastOutcome] | None:
         """For the latest date on which a run did not leave it alone."""
@@ -101,6 +111,9 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
         with LocalSources(project) as files:
             shapes = {node: files.shape_of(source.name) for node, source in project.sources.items()}
     lineage = ColumnLineage(project, with_seeds(project, lambda name: shapes.get(str(name), UNKNOWN)))
+    dated = (node for node in project.sources if checked_date_column(project, node))
+    fields: dict[str, Sequence[Field] | None] = {node: info.fields for node, info in tables.items()}
+    fields |= {node: stored.tables.fields(node) for node in dated}
     showing = {
         node
         for node, each in project.validations.items()
@@ -119,11 +132,18 @@ def gather(project: Project, target: str, warehouse: Warehouse, now: datetime) -
         due=due,
         tables=tables,
         lineage=lineage,
+        reads=Reads(stored.inputs, fields.get),
         warnings=stored.warnings(),
         showing_values=showing,
         costs=recent_costs(stored.record.production, dates[0], dates[-1]) if dates else (),
         older=_older(project, stored.record.production, dates[0]) if dates else {},
     )
+
+
+def checked_date_column(project: Project, source: str) -> str:
+    """The `date_column` of its suite, in lower case. Empty if there is none."""
+    validation = project.validations.get(suite_id(source))
+    return (validation.suite.date_column or "").lower() if validation else ""
 
 
 def _dates(latest: date, due: date) -> list[date]:
@@ -142,29 +162,33 @@ def _past(project: Project, warehouse: Warehouse, dates: list[date]) -> dict[str
             past[node] = dict(sorted((own | past.get(node, {})).items()))
         elif warehouse.placement.holds(mart.name):
             past[node] = own
-    return past
+    return _under_present_names(project, past)
 
 
 def _older(project: Project, record: RecordReader, before: date) -> dict[str, PastDates]:
-    """Only of the nodes that those failures can have reached."""
-    critical = {
-        (node, validation.key_of(entry))
-        for node, validation in project.validations.items()
-        for entry in validation.entries
-        if entry.expectation.severity == "critical"
-    }
-    # The record has a snoozed failure as a warning.
-    failures = {
-        (node, day)
-        for node, day, key, is_waived in older_failures(record, before)
-        if node in project.validations and (is_waived or (node, key) in critical)
-    }
+    """Only of the nodes that a waived or snoozed failure can have reached."""
+    renamed = _renamed(project)
+    failures = [each for each in let_through(record) if renamed.get(each[0], each[0]) in project.validations]
     if not failures:
         return {}
-    validations = [project.validations[node] for node, _ in failures]
+    validations = [project.validations[renamed.get(node, node)] for node, _, _ in failures]
     guarded = (str(each.table) for each in validations if not each.is_check)
-    nodes = project.order.with_descendants([*(each.id for each in validations), *guarded])
-    return outcomes_on(record, {day for _, day in failures}, nodes)
+    below = project.order.with_descendants([*(each.id for each in validations), *guarded])
+    former = (old for old, new in renamed.items() if new in below)
+    return _under_present_names(project, older_outcomes(record, before, failures, [*below, *former]))
+
+
+def _renamed(project: Project) -> dict[str, str]:
+    """From the former id of each renamed mart, and of its suite, to the present one."""
+    marts = {str(mart.former_name): node for node, mart in project.marts.items() if mart.former_name}
+    marts = {old: new for old, new in marts.items() if old not in project.marts}
+    return marts | {suite_id(old): suite_id(new) for old, new in marts.items()}
+
+
+def _under_present_names(project: Project, past: dict[str, PastDates]) -> dict[str, PastDates]:
+    """A renamed mart has the rows of its former table, so it has their past too."""
+    former = {new: past.pop(old) for old, new in _renamed(project).items() if old in past}
+    return merged(former, past) if former else past
 
 
 def _described(project: Project, warehouse: Warehouse, nodes: list[str]) -> dict[str, TableInfo]:

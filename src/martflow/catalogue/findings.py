@@ -8,7 +8,7 @@ from martflow.planning.disclosure import HIDDEN, reveals_values
 from martflow.planning.outcomes import Status
 from martflow.project.suites import Entry
 from martflow.project.validations import Validation
-from martflow.record.recent import PastFinding, PastOutcome
+from martflow.record.recent import SNOOZED, PastFinding, PastOutcome
 
 _SEVERITY = ("error", "failed", "warning", "info", "passed")
 
@@ -54,17 +54,17 @@ def unmet_in(facts: Facts, validation: Validation, outcome: PastOutcome) -> list
     for finding in sorted((each for each in outcome.findings if each.result != "passed"), key=_rank):
         shown, entry = _shown(facts, validation, finding), _entry_of(validation, finding, outcome.message or "")
         place = line_of(entry) if entry else validation.path
-        unmet.append(
-            Unmet(_result(finding, entry, outcome.status), shown.expected, shown.observed, place, entry, finding.key)
-        )
+        unmet.append(Unmet(_result(finding, entry, outcome), shown.expected, shown.observed, place, entry, finding.key))
     return unmet
 
 
-def _result(finding: PastFinding, entry: Entry | None, status: Status) -> str:
-    if finding.result in ("failed", "error") and status == Status.WAIVED:
+def _result(finding: PastFinding, entry: Entry | None, outcome: PastOutcome) -> str:
+    if finding.result in ("failed", "error") and outcome.status == Status.WAIVED:
         return "waived"
-    # The record has a snoozed failure as a warning. Its snooze may have been removed since.
-    is_snoozed = finding.result == "warning" and entry and entry.expectation.severity == "critical"
+    if finding.result != "warning" or (entry and entry.expectation.severity != "critical"):
+        return finding.result
+    # The snooze may have been removed since, and a long message may have been cut.
+    is_snoozed = SNOOZED in (outcome.message or "") or (entry and entry.expectation.snooze)
     return "snoozed" if is_snoozed else finding.result
 
 

@@ -77,7 +77,10 @@ def health_of(facts: Facts, pages: Mapping[str, Page], exemptions: Sequence[Exem
     marts = [page for page in pages.values() if page.is_a_mart]
     deadlines = (Strip(page, deadline_results(facts, page.node)) for page in marts)
     waivers = (
-        waiver for each in exemptions if each.how == "waived" for waiver in _waivers(facts, homes[each.node], each)
+        waiver
+        for each in exemptions
+        if each.how == "waived" and not each.is_older
+        for waiver in _waivers(facts, homes[each.node], each)
     )
     return Health(
         in_trouble=sorted((page for page in pages.values() if page.trust.is_in_trouble), key=_where_it_began),

@@ -5,17 +5,17 @@ outside production, dates for which no run was started. Every page shows this ve
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Literal
 
 from martflow.catalogue.causes import Cause, Kind, failure, let_through, no_run
-from martflow.catalogue.exemptions import Exemption, older_exemptions
+from martflow.catalogue.exemptions import Exemption
 from martflow.catalogue.facts import Facts
 from martflow.catalogue.results import result_of
 from martflow.planning.outcomes import Status
-from martflow.project.calendar import date_range, date_spans
+from martflow.project.calendar import date_range
 from martflow.project.nodes import suite_id
 from martflow.record.recent import deciding
 from martflow.state.verdicts import State
@@ -36,6 +36,7 @@ _VERDICTS: dict[str, tuple[Tone, str]] = {
     "Held back": ("warning", "The last run could not update it."),
     "Overdue": ("warning", "A later date is due."),
     "Stale": ("warning", "Some of its rows are missing or out of date."),
+    "In doubt": ("warning", "Use it with care: a validation query that reads it has failed."),
     "Waived failure": ("warning", "Use it with care: it rests on rows that failed a check."),
     "Snoozed failure": ("warning", "Use it with care: it rests on rows that failed a check."),
     "Source was late": ("warning", "Use it with care: rows of a source had not come."),
@@ -95,25 +96,22 @@ class _Judge:
         self.found: dict[str, Trust] = {}
         self._run_dates = {day for dates in facts.past.values() for day in dates} | {facts.as_of}
         self._held: dict[str, dict[tuple[str, str], list[Exemption]]] = defaultdict(lambda: defaultdict(list))
+        self._older: dict[str, dict[tuple[str, str], list[Exemption]]] = defaultdict(lambda: defaultdict(list))
         for each in exemptions:
             for holder in each.holders:
-                self._held[holder][each.node, each.how].append(each)
+                (self._older if each.is_older else self._held)[holder][each.node, each.how].append(each)
         self._worded: dict[object, Cause] = {}
-        self._older = defaultdict[str, list[str]](list)
-        for each in older_exemptions(facts):
-            dates = date_spans(sorted({event.run_date for event in each.events}))
-            words = (
-                f"It still rests on rows that failed {self._project.label(each.node)} for {dates}, and were {each.how}."
-            )
-            for holder in each.holders - {each.node}:
-                self._older[holder].append(words)
+        self._checks = defaultdict[str, list[str]](list)
+        for check in self._project.validations:
+            for mart in facts.marts_checked_by(check):
+                self._checks[mart].append(check)
 
     def of_a_guard(self, node: str) -> Trust:
         """A source or a validation query."""
         facts, is_source = self._facts, node in self._project.sources
         last = facts.last_outcome(node)
         own, causes = self._own_trouble(node), self._failures(node, [last[0]] if last else [])
-        causes += self._exempted(node)
+        causes += self._exempted(self._held[node])
         if facts.is_overdue:
             causes.append(no_run(self._unstarted(facts.last_due)))
         applies = {
@@ -134,12 +132,14 @@ class _Judge:
         overdue = self._overdue(node)
         causes = self._causes(node, overdue, {*status.missing, *status.stale, *([last[0]] if last else [])})
         is_late = any(each.kind not in _OF_THE_ROWS for each in causes)
+        doubts = [cause for check in self._checks[node] for cause in self._suite_failure(check)]
         applies = {
             **own,
             "Build failed": last and last[1].status == Status.FAILED,
             "Held back": last and last[1].status == Status.BLOCKED,
             "Overdue": overdue,
             "Stale": status.faults or is_late,
+            "In doubt": doubts,
             **{_OF_THE_ROWS[each.kind]: True for each in causes if each.kind in _OF_THE_ROWS},
             "Not built": status.state == "unbuilt",
             "Behind a source": status.is_behind,
@@ -150,7 +150,7 @@ class _Judge:
         notes = (
             [each for each in (*status.faults, *status.notes) if each not in told] if facts.states[node].latest else []
         )
-        return Trust(_worst(applies), self._holds(node), causes, [*notes, *self._warnings(node)])
+        return Trust(_worst(applies), self._holds(node), _once([*causes, *doubts]), [*notes, *self._warnings(node)])
 
     def _causes(self, node: str, overdue: Sequence[date], days: set[date]) -> list[Cause]:
         """`days` are those whose outcomes can explain its state."""
@@ -174,7 +174,7 @@ class _Judge:
             *self._as_causes("rewritten", node, status.corrections),
             *(each for each in above if each.kind == "rewritten"),
         ]
-        return _once([*late, *self._exempted(node), *rewritten])
+        return _once([*late, *self._exempted(self._held[node]), *rewritten])
 
     def _parents(self, node: str) -> list[Trust]:
         return [self.found[each] for each in self._project.graph.parents[node] if each in self._facts.states]
@@ -233,9 +233,9 @@ class _Judge:
             self._worded[node, days] = failure(self._facts, node, days)
         return self._worded[node, days]
 
-    def _exempted(self, node: str) -> list[Cause]:
+    def _exempted(self, held: Mapping[tuple[str, str], list[Exemption]]) -> list[Cause]:
         causes = []
-        for exemptions in self._held[node].values():
+        for exemptions in held.values():
             if (key := tuple(map(id, exemptions))) not in self._worded:
                 self._worded[key] = let_through(self._facts, exemptions)
             causes.append(self._worded[key])
@@ -249,7 +249,12 @@ class _Judge:
             if (last := self._facts.last_outcome(each)) and result_of(self._facts, each, last[1]) == "warning":
                 yield f"For {last[0]}, an expectation that only warns was not met."
         # These change no verdict, or one waived day would mark an incremental mart for ever.
-        yield from self._older.get(node, ())
+        for cause in self._exempted(self._older[node]):
+            validation = self._project.validations[cause.node]
+            table = self._project.label(str(validation.table))
+            subject = self._project.label(cause.node) if validation.is_check else f"the suite of {table}"
+            reasons = "".join(f" Reason: {each}" for each in cause.reasons[:1])
+            yield f"It still rests on older rows: {subject} {cause.words}{reasons}"
 
 
 def _worst(applies: dict[str, object]) -> str:

@@ -57,7 +57,8 @@ def _record(record: Record, undo: Undo, results: list[Undone], reason: str | Non
     day = undo.stored.started or project.settings.run_date(now)
     why = f" Reason: {reason}" if reason else ""
     message = f"undo: {headline(project, undone)}{why}"
-    record.add(day, Outcome(undone.node, Kind.MART, Status.SKIPPED, message, ended_at=now), None, waived_by=None)
+    outcome = Outcome(undone.node, Kind.MART, Status.SKIPPED, message, ended_at=now)
+    record.add(day, outcome, None, waived_by=None, undone_to=None if undone.error else undone.kept.at)
     verdict = f"Undo of {', '.join(project.label(each.node) for each in results)}.{why}"
     record.end(day, "failed" if any(each.error for each in results) else "succeeded", verdict, undo.charge.jobs, now)
     record.flush()

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from martflow.sql import days
 from martflow.warehouse.protocol import Parameter
 
 _DATES = "WHERE run_date BETWEEN @first AND @last"
+SNOOZED = "  snoozed: until "
+"""The record has a snoozed failure as a warning, and only its validation's message tells the two apart."""
 
 
 class PastFinding(NamedTuple):
@@ -44,6 +46,8 @@ class PastOutcome(NamedTuple):
     """It was skipped, since building or checking the mart again would give the same."""
     went_without: bool = False
     """It is an optional source that was not ready, and the run went on."""
+    undone_to: float | None = None
+    """It is an undo, which put back the rows of that time."""
 
     @property
     def is_left_alone(self) -> bool:
@@ -59,19 +63,46 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
     return _outcomes(record, _DATES, "TRUE", "TRUE", first=first, last=last)
 
 
-def older_failures(record: RecordReader, before: date) -> list[tuple[str, date, str | None, bool]]:
-    """Each unmet expectation that let its rows through: its node, date and key, and whether it was waived."""
-    columns = "DISTINCT node_id, run_date, expectation_key, result != 'warning' AS is_waived"
-    waived = "node_status = 'waived' AND result IN ('failed', 'error')"
-    where = f"WHERE run_date < @before AND ({waived} OR (node_status = 'succeeded' AND result = 'warning'))"
-    return [tuple(row.values()) for row in record.select(EXPECTATIONS, columns, where, before=before)]
+def let_through(record: RecordReader) -> list[tuple[str, date, int]]:
+    """Each waived or snoozed validation that the record remembers: its node, its date, and its end in microseconds."""
+    is_snoozed = f"status = 'succeeded' AND message LIKE '%{SNOOZED}%'"
+    where = f"WHERE kind = 'validation' AND (status = 'waived' OR ({is_snoozed}))"
+    rows = record.select(NODES, "node_id, run_date, UNIX_MICROS(ended_at) AS ended", where)
+    return [(row["node_id"], row["run_date"], row["ended"]) for row in rows]
 
 
-def outcomes_on(record: RecordReader, dates: Collection[date], nodes: Collection[str]) -> dict[str, PastDates]:
-    """Without the expectations that were met."""
-    on_dates = f"WHERE run_date IN ({', '.join(map(days.literal, sorted(dates)))})"
-    of_nodes = "node_id IN UNNEST(SPLIT(@nodes, '|'))"
-    return _outcomes(record, on_dates, of_nodes, "result != 'passed'", nodes="|".join(sorted(nodes)))
+def older_outcomes(
+    record: RecordReader, before: date, failures: Sequence[tuple[str, date, int]], below: Collection[str]
+) -> dict[str, PastDates]:
+    """Of the dates before that one, enough to follow those failures to the nodes `below` them.
+
+    That is every outcome of their validations. Of the other nodes, it is the dates that failed, and whatever was built
+    since the first failure of a later date.
+    """
+    dates = sorted({day for _, day, _ in failures if day < before})
+    times = [f"run_date IN ({', '.join(map(days.literal, dates))})"] if dates else []
+    if recent := [ended for _, day, ended in failures if day >= before]:
+        times.append(f"UNIX_MICROS(ended_at) >= {min(recent)}")
+    has_failed, is_below = (f"node_id IN UNNEST(SPLIT(@{name}, '|'))" for name in ("failed", "below"))
+    return _outcomes(
+        record,
+        "WHERE run_date < @before",
+        f"({has_failed} OR ({is_below} AND ({' OR '.join(times)})))",
+        f"{has_failed} AND result != 'passed'",
+        before=before,
+        failed="|".join(sorted({node for node, _, _ in failures})),
+        below="|".join(sorted(below)),
+    )
+
+
+def merged(*pasts: Mapping[str, PastDates]) -> dict[str, PastDates]:
+    """Each node's dates, and each date's outcomes, stay in order."""
+    outcomes: dict[str, PastDates] = defaultdict(lambda: defaultdict(list))
+    for past in pasts:
+        for node, dates in past.items():
+            for day, each in dates.items():
+                outcomes[node][day] = sorted([*outcomes[node][day], *each], key=lambda outcome: outcome.ended_at)
+    return {node: dict(sorted(dates.items())) for node, dates in outcomes.items()}
 
 
 def _outcomes(
@@ -85,14 +116,15 @@ def _outcomes(
         "node_id, run_date, UNIX_MICROS(checked_at) AS ended, "
         "expectation_key, expectation_type, column_name, result, expected, observed"
     )
-    for row in record.select(EXPECTATIONS, columns, f"{on_dates} AND {of_nodes} AND {of_findings}", **parameters):
+    for row in record.select(EXPECTATIONS, columns, f"{on_dates} AND {of_findings}", **parameters):
         node, day, ended, *finding = row.values()
         findings[node, day, ended].append(PastFinding(*finding))
 
     columns = (
         "node_id, run_date, run_id, status, UNIX_MICROS(ended_at) AS ended, seconds, row_count, bytes_billed, "
         "NULLIF(blocked_by, '[]') AS causes, waiver_reason, waived_by, IF(kind = 'validation', message, NULL) AS said, "
-        "kind = 'source' AND status = 'skipped' AND definition_hash IS NOT NULL AS went_without"
+        "kind = 'source' AND status = 'skipped' AND definition_hash IS NOT NULL AS went_without, "
+        "UNIX_MICROS(undone_to) AS undone"
     )
     rows = record.select(NODES, columns, f"{on_dates} AND {of_nodes} AND ended_at IS NOT NULL", **parameters)
     # Of the skipped marts, only an unchanged one has a count of rows. Its suite is skipped with it.
@@ -120,6 +152,7 @@ def _outcomes(
                 findings.get((node, day, row["ended"]), ()),
                 row["status"] == Status.SKIPPED and (node, day, row["run_id"]) in unchanged,
                 bool(row["went_without"]),
+                row["undone"] and row["undone"] / 1e6,
             )
         )
     return {node: dict(dates) for node, dates in outcomes.items()}

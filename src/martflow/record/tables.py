@@ -43,6 +43,7 @@ FIELDS = {
         message="STRING",
         waived_by="STRING",
         receipt="STRING",
+        undone_to="TIMESTAMP",
     ),
     EXPECTATIONS: _fields(
         node_id="STRING",

@@ -42,7 +42,14 @@ class Record:
         times = {"started_at": self.started_at, "ended_at": ended_at}
         self._add(RUNS, run_date, status=result, **times, bytes_billed=bytes_billed(jobs), **costs, message=verdict)
 
-    def add(self, run_date: date, outcome: Outcome, definition: str | None, waived_by: str | None) -> None:
+    def add(
+        self,
+        run_date: date,
+        outcome: Outcome,
+        definition: str | None,
+        waived_by: str | None,
+        undone_to: datetime | None = None,
+    ) -> None:
         """`definition` is None for a node that the run left alone, and `waived_by` unless this run waives it."""
         self._add(
             NODES,
@@ -62,6 +69,7 @@ class Record:
             waiver_reason=outcome.waiver,
             waived_by=waived_by if outcome.waiver else None,
             receipt=outcome.proof,
+            undone_to=undone_to,
             message=outcome.message[:LONGEST_MESSAGE],
         )
         for finding in outcome.findings:

@@ -188,6 +188,10 @@ class Reads:
         column = self.date_column(read.input) or mart.mode.dated_by
         return column, self.own_form(column, self._schemas(read.input))
 
+    def is_by_day_of(self, read: Read, column: str) -> bool:
+        """Whether a dated read picks its days from that column, as martflow itself reads them."""
+        return self.day_of(read) == (column, self.own_form(column, self._schemas(read.input)))
+
     def own_form(self, column: str, fields: Sequence[Field] | None) -> str:
         """How martflow itself reads a day in a column: for a TIMESTAMP, in the project's time zone."""
         field = find_field(fields or (), column)
