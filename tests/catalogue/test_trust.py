@@ -111,7 +111,9 @@ def test_a_waived_day_marks_just_the_marts_that_hold_it_through_corrections_and_
             seen.add(lowest < 0)
 
     for back in reversed(range(6)):
-        prices[ago(back)] = -1 if back == 5 else rng.choice([-1, 2, 3])
+        prices[ago(back)] = {5: 1, 4: -1}.get(back) or rng.choice([-1, 2, 3])
+        if back < 4 and rng.random() < 0.4:
+            prices[rng.choice(list(prices))] = -2
         night(with_prices(folder, prices), ago(back), **waiver)
         check(f"the night of {ago(back)}")
         if (bad := [day for day in prices if prices[day] < 0]) and rng.random() < 0.6:
