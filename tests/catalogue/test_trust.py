@@ -135,6 +135,22 @@ def test_old_dates_that_were_built_from_newly_waived_rows_keep_the_mark(folder):
     assert ("waived", "suite:raw.prices") not in causes(verdicts(folder)["daily"])
 
 
+def test_an_old_date_may_have_had_its_source_waived_too(folder):
+    folder.write(CHAIN | {"sql/_sources.yml": "raw.prices: {ready: {query: SELECT FALSE}}"})
+    night(folder, ago(40), -5, waive=["raw.prices", "suite:raw.prices"], reason="Known")
+    night(folder.settings("catch_up_days = 0"), TODAY, select=["apart"])
+    assert [each for each in verdicts(folder)["daily"].notes if "older rows" in each] == [
+        f"It still rests on older rows: the suite of raw.prices failed for {ago(40)}, and was waived. Reason: Known"
+    ]
+
+
+def test_a_waived_suite_may_outlive_its_mart(folder):
+    folder.write(CHAIN | {"expectations/marts/apart.yml": f"expectations: [{{{POSITIVE}}}]"})
+    night(folder.write({"sql/apart.sql": "SELECT -1 AS price"}), TODAY, 5, waive=["suite:marts.apart"], reason="Known")
+    (folder.root / "sql/apart.sql").unlink()
+    assert words(folder)["report"] == "Current"
+
+
 def test_a_renamed_mart_keeps_its_mark(folder):
     suite = f"expectations: [{{{POSITIVE}}}]"
     daily = {"sql/daily.sql": DATED["sql/daily.sql"], "sql/daily.yml": BY_DAY, "expectations/marts/daily.yml": suite}

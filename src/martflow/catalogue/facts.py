@@ -175,7 +175,9 @@ def _older(project: Project, record: RecordReader, before: date) -> dict[str, Pa
     guarded = (str(each.table) for each in validations if not each.is_check)
     below = project.order.with_descendants([*(each.id for each in validations), *guarded])
     former = (old for old, new in renamed.items() if new in below)
-    return _under_present_names(project, older_outcomes(record, before, failures, [*below, *former]))
+    return _under_present_names(
+        project, older_outcomes(record, before, failures, [*(below - project.sources.keys()), *former])
+    )
 
 
 def _renamed(project: Project) -> dict[str, str]:
