@@ -151,6 +151,16 @@ def test_a_waived_suite_may_outlive_its_mart(folder):
     assert words(folder)["report"] == "Current"
 
 
+def test_a_mart_that_reads_itself_does_not_inherit_the_mark_of_the_date_that_it_replaces(folder):
+    known = "price NOT IN (SELECT price FROM marts.firsts)"
+    folder.write({"sql/firsts.sql": f"SELECT day, price FROM raw.prices WHERE day = @run_date AND {known}"})
+    folder.write({"sql/firsts.yml": BY_DAY, "expectations/raw/prices.yml": f"expectations: [{{{POSITIVE}}}]"})
+    night(with_prices(folder, {TODAY: -1}), TODAY, **WAIVER)
+    assert words(folder)["firsts"] == "Waived failure"
+    night(with_prices(folder, {TODAY: 1}), TODAY)
+    assert words(folder)["firsts"] == "Current"
+
+
 def test_a_renamed_mart_keeps_its_mark(folder):
     suite = f"expectations: [{{{POSITIVE}}}]"
     daily = {"sql/daily.sql": DATED["sql/daily.sql"], "sql/daily.yml": BY_DAY, "expectations/marts/daily.yml": suite}

@@ -88,6 +88,7 @@ class _Replay:
             for day, each in earlier.items()
             if day != run_date
         }
+        self._marks[mart] = staying  # A mart that reads itself does not see the date that it replaces.
         self._keep(mart, at, staying | {run_date: self._read_by(mart, run_date)})
 
     def _undo(self, mart: str, at: float, back_to: float) -> None:
