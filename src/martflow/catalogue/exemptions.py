@@ -39,7 +39,7 @@ class Exemption:
 
 
 def exemptions_of(facts: Facts) -> list[Exemption]:
-    whole = replace(facts, past=merged(facts.older, facts.past))
+    whole = replace(facts, past=merged(facts.older, facts.past)) if facts.older else facts
     found = [
         each for node in (*facts.project.sources, *facts.project.validations) for each in _let_through(whole, node)
     ]

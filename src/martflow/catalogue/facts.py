@@ -19,11 +19,11 @@ from martflow.record.recent import (
     PastDates,
     PastOutcome,
     deciding,
-    let_through,
     merged,
     older_outcomes,
     recent_costs,
     recent_outcomes,
+    waived_or_snoozed,
 )
 from martflow.record.sandbox import record_of
 from martflow.reporting.status import MartStatus, statuses
@@ -168,7 +168,7 @@ def _past(project: Project, warehouse: Warehouse, dates: list[date]) -> dict[str
 def _older(project: Project, record: RecordReader, before: date) -> dict[str, PastDates]:
     """Only of the nodes that a waived or snoozed failure can have reached."""
     renamed = _renamed(project)
-    failures = [each for each in let_through(record) if renamed.get(each[0], each[0]) in project.validations]
+    failures = [each for each in waived_or_snoozed(record) if renamed.get(each[0], each[0]) in project.validations]
     if not failures:
         return {}
     validations = [project.validations[renamed.get(node, node)] for node, _, _ in failures]

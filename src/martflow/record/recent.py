@@ -63,7 +63,7 @@ def recent_outcomes(record: RecordReader, first: date, last: date) -> dict[str, 
     return _outcomes(record, _DATES, "TRUE", "TRUE", first=first, last=last)
 
 
-def let_through(record: RecordReader) -> list[tuple[str, date, int]]:
+def waived_or_snoozed(record: RecordReader) -> list[tuple[str, date, int]]:
     """Each waived or snoozed validation that the record remembers: its node, its date, and its end in microseconds."""
     is_snoozed = f"status = 'succeeded' AND message LIKE '%{SNOOZED}%'"
     where = f"WHERE kind = 'validation' AND (status = 'waived' OR ({is_snoozed}))"

@@ -7,7 +7,7 @@ from martflow.planning.request import Request
 from martflow.problems import counted, listed
 from martflow.project.calendar import date_spans
 from martflow.project.project import Project
-from martflow.run.keeping import is_copied
+from martflow.run.keeping import copy_warning
 from martflow.run.undo import Undone
 from martflow.warehouse.kept import KEPT_LIFETIME, Kept
 
@@ -48,7 +48,7 @@ def undo_lines(project: Project, request: Request, results: Sequence[Undone]) ->
 def _details(project: Project, request: Request, undone: Undone) -> Iterator[str]:
     label, mart = project.label(undone.node), project.marts[undone.node]
     if undone.why_copied:
-        yield is_copied("Its present table", undone.why_copied)
+        yield copy_warning("Its present table", undone.why_copied)
     if undone.lost_dates:
         yield f"The rows of {date_spans(undone.lost_dates)} go, since they were written later."
     if undone.has_same_sql:

@@ -32,10 +32,10 @@ class Keeper:
         with self._locks.setdefault(node, threading.Lock()):
             if node not in self.warnings:
                 why = keep(warehouse, mart, run_id, stop)
-                self.warnings[node] = Problem(Location(mart.path), is_copied("its table", why)) if why else None
+                self.warnings[node] = Problem(Location(mart.path), copy_warning("its table", why)) if why else None
 
 
-def is_copied(table: str, why: str) -> str:
+def copy_warning(table: str, why: str) -> str:
     return f"{table} cannot be cloned for `martflow undo`, so a query copies it, and is billed for all of it: {why}"
 
 
@@ -51,7 +51,7 @@ def uncloned(stored: Stored, marts: Iterable[Mart]) -> Iterator[str]:
 
     with ThreadPoolExecutor(warehouse.lookups_at_once) as pool:
         found = pool.map(lambda mart: (mart, why(mart)), marts)
-        yield from (is_copied(mart.label, reason) for mart, reason in found if reason)
+        yield from (copy_warning(mart.label, reason) for mart, reason in found if reason)
 
 
 def keep(warehouse: Warehouse, mart: Mart, run_id: str, stop: Stop) -> str | None:

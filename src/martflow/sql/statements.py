@@ -113,13 +113,12 @@ class _Parser(BigQueryParser):
         self, query: exp.Select, group_by_exists: bool = True
     ) -> exp.Select:
         """GROUP AND ORDER BY sorts by every key, and sorted aggregates come after the keys. sqlglot does neither."""
-        if not group_by_exists and self._match_text_seq("GROUP", "AND", advance=False):  # It would read a column.
-            return query.select(append=False, copy=False)
-        sorts_all = self._prev.token_type == TokenType.ORDER_BY
-        of_aggregates = query.args.pop("order", None) if group_by_exists else None
-        query = super()._parse_pipe_syntax_aggregate_group_order_by(query, group_by_exists)
         if not group_by_exists:
-            return query
+            if self._match_text_seq("GROUP", "AND", advance=False):  # It would read a column.
+                return query.select(append=False, copy=False)
+            return super()._parse_pipe_syntax_aggregate_group_order_by(query, group_by_exists=False)
+        sorts_all, of_aggregates = self._prev.token_type == TokenType.ORDER_BY, query.args.pop("order", None)
+        query = super()._parse_pipe_syntax_aggregate_group_order_by(query)
         given = {each.this: each for each in query.args["order"].expressions} if query.args.get("order") else {}
         keys = [key for key in query.args["group"].expressions if sorts_all or key in given]
         orders = [given.get(key) or exp.Ordered(this=key.copy(), nulls_first=True) for key in keys]

@@ -82,7 +82,7 @@ def _queries(mart: Mart, stop: Stop) -> _Queries:
 def _read(mart: Mart, stop: Stop) -> tuple[list[Field], Sequence[_Row]]:
     """From the bytes that the project was loaded with, which the mart's definition stands for."""
     with TemporaryDirectory(prefix="martflow-") as scratch, duckdb.connect(config=NO_DOWNLOADS) as cursor:
-        root, settings_path = Path(scratch), Path(mart.path).with_suffix(".yml").as_posix()
+        root, settings_path = Path(scratch), _settings_path(mart)
         (root / mart.path).parent.mkdir(parents=True)
         (root / mart.path).write_bytes(mart.seed or b"")
         reading = Reading(cursor, root, mart.path, None, mart.settings, root, stop, settings_path, _types(mart))
@@ -93,6 +93,10 @@ def _read(mart: Mart, stop: Stop) -> tuple[list[Field], Sequence[_Row]]:
             return fields, typed.project(", ".join(map(_as_text, fields))).fetchall()
         except duckdb.Error as error:
             raise reading.explain(explain(error)) from None
+
+
+def _settings_path(mart: Mart) -> str:
+    return Path(mart.path).with_suffix(".yml").as_posix()
 
 
 def _types(mart: Mart) -> dict[str, str]:
@@ -119,7 +123,7 @@ def _restricted(mart: Mart, fields: Sequence[Field]) -> Iterator[Problem]:
         fault = f"the seed {mart.label} can have no policy tag or row policy. A seed's {IN_THE_OPEN}"
         return Problem(place, f"{fault} Or, if it is not restricted, {way_out}.")
 
-    own_file = Path(mart.path).with_suffix(".yml").as_posix()
+    own_file = _settings_path(mart)
     tagged = [
         name
         for name, column in mart.settings.columns.items()

@@ -13,7 +13,7 @@ from martflow.sql.names import TableName, quoted
 from martflow.state.receipts import Stamp
 from martflow.warehouse.bigquery.api import TRANSIENT_REASONS, RefusedError
 from martflow.warehouse.bigquery.catalog import Catalog, key_of, reference, required_filter, stamp_labels
-from martflow.warehouse.bigquery.jobs import Jobs, Statement, encrypted_with, was_filtered, was_masked
+from martflow.warehouse.bigquery.jobs import Jobs, Statement, was_filtered, was_masked
 from martflow.warehouse.bigquery.layout import expiry_option, label_option
 from martflow.warehouse.kept import KEPT_LIFETIME
 from martflow.warehouse.protocol import Query
@@ -99,8 +99,7 @@ class Copies:
             empty.encryption_configuration = bigquery.EncryptionConfiguration(key)
         self.catalog.insert(empty, self.stop)
         rows = Query(f"SELECT * FROM {quoted(source)} AS t WHERE {days.any_partition(required_filter(table), 't')}")
-        writing = {"create_disposition": "CREATE_NEVER", "write_disposition": "WRITE_TRUNCATE_DATA"}
-        job = self.jobs.run(Statement(rows), self.stop, destination=reference(name), **writing, **encrypted_with(key))
+        job = self.jobs.fill(reference(name), rows, key, self.stop)
         if was_masked(job) or (was_filtered(job) and not self.catalog.shows_all_rows(source, self.stop)):
             raise WarehouseError(f"the account is not shown all rows and values of {source}.")
 

@@ -115,6 +115,11 @@ class Jobs:
                 raise failure
             stop.sleep(pause)
 
+    def fill(self, table: bigquery.TableReference, query: Query, key: str | None, stop: Stop) -> Any:
+        """Runs a query into a table that exists, and keeps its schema with the policy tags."""
+        writing = {"create_disposition": "CREATE_NEVER", "write_disposition": "WRITE_TRUNCATE_DATA"}
+        return self.run(Statement(query), stop, destination=table, **writing, **encrypted_with(key))
+
     def _fails_dry(self, statement: Statement, message: str, stop: Stop) -> bool:
         """A dry run reads no row, so an error that it gives too can quote none."""
         try:

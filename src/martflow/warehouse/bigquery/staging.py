@@ -12,7 +12,7 @@ from martflow.sql.edits import has_declarations, last_statement_offset, with_pro
 from martflow.sql.names import TableName, quoted
 from martflow.warehouse.bigquery import tags
 from martflow.warehouse.bigquery.catalog import Catalog, fields_of, reference, schema_of
-from martflow.warehouse.bigquery.jobs import Jobs, Statement, encrypted_with
+from martflow.warehouse.bigquery.jobs import Jobs, Statement
 from martflow.warehouse.bigquery.layout import expiry_option, key_option
 from martflow.warehouse.bigquery.visibility import Visibility
 from martflow.warehouse.protocol import Query
@@ -79,11 +79,7 @@ class Staging:
         self.catalog.delete(self.name, self.stop)
         with tags.explained(self.mart, self._dataset, wanted):
             self.catalog.insert(table, self.stop)
-        writing = {"create_disposition": "CREATE_NEVER", "write_disposition": "WRITE_TRUNCATE_DATA"}
-        destination = reference(self.name)
-        return self.jobs.run(
-            Statement(self.query), self.stop, destination=destination, **writing, **encrypted_with(key)
-        )
+        return self.jobs.fill(reference(self.name), self.query, key, self.stop)
 
     def _of_a_script(self, key: str | None) -> Any:
         """A script tells its columns only by running, and can have no destination."""
